@@ -1,0 +1,88 @@
+"""bvcr-predict"""
+
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bvcr.cli.common import Command, device_option, model_option
+from bvcr.errors import BvcrError, UsageError
+
+if TYPE_CHECKING:
+    from bvcr.classifier import Prediction
+    from bvcr.results import Columns
+
+
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, required=True)
+@model_option
+@click.option("--output", type=click.Path(path_type=Path), help="Write FILE.csv or FILE.jsonl.")
+@click.option("--top-k", type=click.IntRange(min=1), default=1, help="Classes to list for each image.")
+@click.option("--min-confidence", type=click.FloatRange(0, 1), help="Mark answers below this as uncertain.")
+@device_option
+@click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 4 on the CPU, 64 on CUDA.")
+def main(
+    paths: tuple[str, ...],
+    model: Path,
+    output: Path | None,
+    top_k: int,
+    min_confidence: float | None,
+    device: str,
+    batch_size: int | None,
+) -> None:
+    """Classify image files, and the images at any depth in folders.
+
+    Prints a table on a terminal and CSV in a pipe. Exits with 1 if any file could not be read.
+    """
+    from bvcr.classifier import Classifier
+    from bvcr.console import Reporter
+    from bvcr.folders import find_images
+    from bvcr.results import Columns, write_csv, write_file
+
+    if output and output.suffix.lower() not in (".csv", ".jsonl"):
+        raise UsageError(f"--output must end in .csv or .jsonl, and {output} does not.")
+    classifier = Classifier(model, device=device, batch_size=batch_size)
+    others: list[str] = []
+    files = [file for path in paths for file in find_images(path, others.append)]
+    reporter = Reporter()
+    if others:
+        reporter.say(f"Passed over {len(others)} file(s) that are not images, such as {others[0]}")
+    if not files:
+        raise BvcrError(f"No images in {', '.join(paths)}.")
+    reporter.say(f"Classifying {len(files)} image(s) with {model} on {classifier.device}.")
+
+    failures = 0
+
+    def predictions() -> Iterator["Prediction"]:
+        nonlocal failures
+        for prediction in reporter.track(classifier.stream(files, top_k=top_k), "Classifying", len(files)):
+            failures += prediction.error is not None
+            yield prediction
+
+    columns = Columns(min(top_k, len(classifier.classes)), min_confidence)
+    if output:
+        write_file(predictions(), output, columns)
+        reporter.say(f"Wrote {output}")
+    elif sys.stdout.isatty():
+        _print_table(predictions(), columns)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        write_csv(predictions(), sys.stdout, columns)
+        sys.stdout.flush()
+    if failures:
+        raise BvcrError(f"{failures} of {len(files)} file(s) could not be read: see the error column.")
+
+
+def _print_table(predictions: Iterable["Prediction"], columns: "Columns") -> None:
+    from rich.table import Column, Table
+
+    from bvcr.console import plain_console, printable
+
+    table = Table(*(Column(name, overflow="fold") for name in columns.names()), box=None)
+    for prediction in predictions:
+        table.add_row(*("" if cell is None else printable(str(cell)) for cell in columns.row(prediction).values()))
+    plain_console(stderr=False).print(table)

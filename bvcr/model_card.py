@@ -1,0 +1,42 @@
+"""What an exported model says about itself, as ONNX metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from bvcr.errors import BvcrError
+from bvcr.images import RESIZE_RULE
+
+FORMAT_VERSION = 1
+METADATA_KEY = "bvcr"
+INPUT_NAME = "images"
+OUTPUT_NAME = "probabilities"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    classes: list[str]
+    """Names, in the order of the output's columns."""
+    image_size: int
+    provenance: dict[str, Any]
+    """How the model was made and how it scored. Never holds a path."""
+    resize: str = RESIZE_RULE
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], file_name: str) -> Self:
+        if METADATA_KEY not in metadata:
+            raise BvcrError(f"{file_name} is an ONNX model, but not one that bvcr-export wrote.")
+        try:
+            fields = json.loads(metadata[METADATA_KEY])
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
+                raise BvcrError(
+                    f"{file_name} has format version {version}, and this bvcr reads up to "
+                    f"{FORMAT_VERSION}. Upgrade bvcr."
+                )
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BvcrError(f"{file_name} is damaged: its metadata cannot be read.") from error

@@ -1,0 +1,77 @@
+"""Predictions as CSV or JSON Lines."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from bvcr.classifier import Prediction
+from bvcr.files import replacing
+
+Cell = str | float | bool | None
+
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def escape_cell(text: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescape_cell(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which fields a row of results has."""
+
+    top_k: int = 1
+    min_confidence: float | None = None
+
+    def names(self) -> list[str]:
+        return list(self.row(Prediction(None)))
+
+    def row(self, prediction: Prediction) -> dict[str, Cell]:
+        ranked: list[tuple[Cell, Cell]] = [(label, round(share, 4)) for label, share in prediction.top]
+        ranked += [(None, None)] * self.top_k
+        row: dict[str, Cell] = {"path": prediction.path}
+        row["label"], row["confidence"] = ranked[0]
+        row["error"] = prediction.error
+        if self.min_confidence is not None:
+            confidence = prediction.confidence
+            row["uncertain"] = None if confidence is None else confidence < self.min_confidence
+        for rank in range(2, self.top_k + 1):
+            row[f"label_{rank}"], row[f"confidence_{rank}"] = ranked[rank - 1]
+        return row
+
+
+def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Columns) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    # A spreadsheet set to split at semicolons or tabs would find a formula inside a bare name.
+    quoting_writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    writer.writerow(columns.names())
+    for prediction in predictions:
+        cells = [_csv_text(cell) for cell in columns.row(prediction).values()]
+        (quoting_writer if re.search(r"[;\t\r]", "".join(cells)) else writer).writerow(cells)
+
+
+def write_file(predictions: Iterable[Prediction], path: Path, columns: Columns) -> None:
+    """Write JSON Lines if `path` ends in .jsonl, else CSV. An earlier file stays until this one is whole."""
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
+    ):
+        if path.suffix.lower() == ".jsonl":
+            stream.writelines(json.dumps(columns.row(prediction)) + "\n" for prediction in predictions)
+        else:
+            write_csv(predictions, stream, columns)
+
+
+def _csv_text(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return escape_cell(cell)
+    return "" if cell is None else json.dumps(cell)
