@@ -1,0 +1,1 @@
+"""From folders, label files and lists to one training task."""

@@ -1,0 +1,76 @@
+"""Domains on disk: ROOT/<domain>/[images/]<class>/*, or any folder."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from bvcr.errors import BvcrError, UsageError
+from bvcr.folders import find_images, is_litter
+from bvcr.train.data.names import name_key, near_miss
+
+# Office-Home and DomainNet, whose published tasks start from the real photos.
+_BENCHMARKS_WITH_REAL_SOURCE = ({"art", "clipart", "product", "real"}, {"clipart", "painting", "real", "sketch"})
+
+
+def domain_key(name: str) -> str:
+    key = name_key(name)
+    return "real" if key == "realworld" else key
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(
+        child
+        for child in folder.iterdir()
+        if child.is_dir()
+        and not is_litter(child.name, folder=True)
+        and not folder.resolve().is_relative_to(child.resolve())
+    )
+
+
+def find_domain(name: str, root: Path | None) -> Path:
+    """The domain of that name under `root`, else the folder at that path."""
+    domains = subfolders(root) if root else []
+    matches = [domain for domain in domains if domain_key(domain.name) == domain_key(name)]
+    if matches:
+        return next((domain for domain in matches if domain.name == name), matches[0])
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    if root is None:
+        raise UsageError(f"There is no folder '{name}'. Give a folder, or a root of domains with --data.")
+    names = [domain.name for domain in domains]
+    hint = f" Did you mean '{meant}'?" if (meant := near_miss(name, names, cutoff=0.6)) else ""
+    raise UsageError(f"'{name}' is neither a folder nor a domain of {root} ({', '.join(names)}).{hint}")
+
+
+def default_sources(root: Path, target: Path) -> list[Path]:
+    domains = subfolders(root)
+    others = [domain for domain in domains if not domain.samefile(target)]
+    keys = {domain_key(domain.name) for domain in domains}
+    real = [domain for domain in others if domain_key(domain.name) == "real"]
+    if real and any(benchmark <= keys for benchmark in _BENCHMARKS_WITH_REAL_SOURCE):
+        return real
+    if not others:
+        raise UsageError(f"{root} has no domain besides {target.name}. Name a labelled one with --source.")
+    return others
+
+
+def class_root(domain: Path) -> Path:
+    """Office-31 keeps its class folders one level down."""
+    children = subfolders(domain)
+    wrapped = len(children) == 1 and children[0].name.lower() == "images" and subfolders(children[0])
+    return children[0] if wrapped else domain
+
+
+def list_domain(domain: Path, on_other: Callable[[str], object]) -> dict[str, str | None]:
+    """Each image, with the name of the top-level folder that holds it, if one does."""
+    domain = Path(os.path.abspath(domain))
+    if not domain.is_dir():
+        raise BvcrError(f"{domain} is not a folder.")
+    root = class_root(domain)
+    images: dict[str, str | None] = {}
+    for path in find_images(domain, on_other):
+        parts = Path(path).relative_to(root).parts if Path(path).is_relative_to(root) else ()
+        images[path] = parts[0] if len(parts) > 1 else None
+    if not images:
+        raise BvcrError(f"No images in {domain}.")
+    return images

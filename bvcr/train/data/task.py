@@ -1,0 +1,78 @@
+"""Splitting the readable files into what training sees and what only scoring sees."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from bvcr.errors import BvcrError
+from bvcr.train.data.listing import Listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that training may know. The pool's labels are not here."""
+
+    classes: list[str]
+    source: dict[str, int]
+    labelled: dict[str, int]
+    pool: list[str]
+    """Ordered by content, because an order by path would carry the class folders' labels."""
+
+
+def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task, dict[str, int]]:
+    """The task, and the held-out labels. `digests` identifies the content of each readable file."""
+    source = {path: name for path, name in listing.source.items() if path in digests}
+    labelled = {path: name for path, name in listing.labelled.items() if path in digests}
+    target = {path: name for path, name in listing.target.items() if path in digests}
+    if listing.shots_to_draw:
+        labelled = _draw_shots(target, digests, listing.shots_to_draw, seed)
+
+    classes = sorted({*source.values(), *labelled.values()})
+    if lost := {*listing.source.values(), *listing.labelled.values()}.difference(classes):
+        raise BvcrError(f"The class '{min(lost)}' has no readable image. Replace its files, or remove it.")
+    if len(classes) < 2:
+        raise BvcrError(f"There is only one class, '{classes[0]}'. Give each class a folder, two at least.")
+    if not source:
+        raise BvcrError("The source has no readable image.")
+
+    def by_content(paths: Iterable[str]) -> list[str]:
+        return sorted(paths, key=lambda path: (digests[path], path))
+
+    pool = by_content(path for path in target if path not in labelled)
+    if not pool:
+        raise BvcrError("The target has no unlabelled image to adapt to. Add images, or label fewer.")
+    index = {name: number for number, name in enumerate(classes)}
+    seen = {digests[path] for path in [*source, *labelled]}
+    held_out = {
+        path: index[name]
+        for path, name in target.items()
+        if name is not None and name in index and digests[path] not in seen
+    }
+    task = Task(
+        classes=classes,
+        source={path: index[source[path]] for path in by_content(source)},
+        labelled={path: index[labelled[path]] for path in by_content(labelled)},
+        pool=pool,
+    )
+    return task, held_out
+
+
+def _draw_shots(
+    target: Mapping[str, str | None], digests: Mapping[str, str], shots: int, seed: int
+) -> dict[str, str]:
+    """A seeded draw that depends on content alone, so that more shots include the fewer."""
+    distinct: dict[str, dict[str, str]] = defaultdict(dict)
+    for path, name in target.items():
+        if name is not None:
+            distinct[name].setdefault(digests[path], path)
+    labelled = {}
+    for name, paths in distinct.items():
+        if len(paths) < shots:
+            raise BvcrError(
+                f"The target has {len(paths)} distinct readable image(s) of '{name}', too few for "
+                f"--shots {shots}. Lower --shots, add images, or choose the labels with --labeled."
+            )
+        drawn = sorted(paths, key=lambda digest: hashlib.sha256(f"{seed}:{digest}".encode()).digest())
+        labelled |= {paths[digest]: name for digest in drawn[:shots]}
+    return labelled
