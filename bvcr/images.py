@@ -73,7 +73,8 @@ def has_image_header(path: str) -> bool:
     return True
 
 
-def _open(path: str | os.PathLike[str]) -> ImageFile.ImageFile:
+def check_file(path: str | os.PathLike[str]) -> None:
+    """Refuse what is not worth reading, or would never end."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ImageError("not a regular file")
@@ -81,6 +82,10 @@ def _open(path: str | os.PathLike[str]) -> ImageFile.ImageFile:
         raise ImageError("empty file")
     if status.st_size > MAX_FILE_BYTES:
         raise ImageError(f"larger than the limit of {MAX_FILE_BYTES // 1024**3} GiB")
+
+
+def _open(path: str | os.PathLike[str]) -> ImageFile.ImageFile:
+    check_file(path)
     try:
         image = Image.open(path, formats=FORMATS)
     except UnidentifiedImageError:

@@ -49,22 +49,28 @@ class Columns:
         return row
 
 
-def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Columns) -> None:
+def open_text(path: Path) -> TextIO:
+    """For writing. File names that are not valid UTF-8 keep their bytes."""
+    return path.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def write_rows(rows: Iterable[Iterable[Cell]], stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     # A spreadsheet set to split at semicolons or tabs would find a formula inside a bare name.
     quoting_writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(columns.names())
-    for prediction in predictions:
-        cells = [_csv_text(cell) for cell in columns.row(prediction).values()]
-        (quoting_writer if re.search(r"[;\t\r]", "".join(cells)) else writer).writerow(cells)
+    for row in rows:
+        cells = [_csv_text(cell) for cell in row]
+        (quoting_writer if re.search(r"[;\t\r]|^ ", "".join(cells)) else writer).writerow(cells)
+
+
+def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Columns) -> None:
+    write_rows([columns.names()], stream)
+    write_rows((columns.row(prediction).values() for prediction in predictions), stream)
 
 
 def write_file(predictions: Iterable[Prediction], path: Path, columns: Columns) -> None:
     """Write JSON Lines if `path` ends in .jsonl, else CSV. An earlier file stays until this one is whole."""
-    with (
-        replacing(path) as draft,
-        draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
-    ):
+    with replacing(path) as draft, open_text(draft) as stream:
         if path.suffix.lower() == ".jsonl":
             stream.writelines(json.dumps(columns.row(prediction)) + "\n" for prediction in predictions)
         else:

@@ -84,5 +84,7 @@ def _print_table(predictions: Iterable["Prediction"], columns: "Columns") -> Non
 
     table = Table(*(Column(name, overflow="fold") for name in columns.names()), box=None)
     for prediction in predictions:
-        table.add_row(*("" if cell is None else printable(str(cell)) for cell in columns.row(prediction).values()))
+        table.add_row(
+            *("" if cell is None else printable(str(cell)) for cell in columns.row(prediction).values())
+        )
     plain_console(stderr=False).print(table)

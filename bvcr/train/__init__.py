@@ -1,0 +1,6 @@
+"""Training. Needs the `train` extra."""
+
+from bvcr.train.pipeline import train
+from bvcr.train.run_folder import Run
+
+__all__ = ["Run", "train"]

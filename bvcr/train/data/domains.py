@@ -9,7 +9,10 @@ from bvcr.folders import find_images, is_litter
 from bvcr.train.data.names import name_key, near_miss
 
 # Office-Home and DomainNet, whose published tasks start from the real photos.
-_BENCHMARKS_WITH_REAL_SOURCE = ({"art", "clipart", "product", "real"}, {"clipart", "painting", "real", "sketch"})
+_BENCHMARKS_WITH_REAL_SOURCE = (
+    {"art", "clipart", "product", "real"},
+    {"clipart", "painting", "real", "sketch"},
+)
 
 
 def domain_key(name: str) -> str:

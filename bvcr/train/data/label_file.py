@@ -76,7 +76,9 @@ def _locate(path: str, bases: Sequence[Path], where: str) -> str:
         raise BvcrError(f"{where}: a label with no path.")
     tidy = os.path.expanduser(path.strip().replace("\\", "/"))
     for spelling in (path, tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy)):
-        found = {os.path.realpath(file): str(file) for base in bases if os.path.isfile(file := base / spelling)}
+        found = {
+            os.path.realpath(file): str(file) for base in bases if os.path.isfile(file := base / spelling)
+        }
         if len(found) > 1:
             raise BvcrError(f"{where}: {path} could be {' or '.join(found)}. Give the full path.")
         if found:

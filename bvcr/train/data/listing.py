@@ -56,7 +56,9 @@ def resolve_request(
 ) -> DataRequest:
     source_names = [os.fspath(source) for source in sources]
     if target is None:
-        raise UsageError("Name the domain or folder to adapt to, as in: bvcr-train --target clipart --shots 3")
+        raise UsageError(
+            "Name the domain or folder to adapt to, as in: bvcr-train --target clipart --shots 3"
+        )
     if labeled is not None and (shots is not None or splits is not None):
         raise UsageError("--labeled gives the target's labels, so it does not go with --shots or --splits.")
     if labeled is not None and not _absolute(labeled).exists():

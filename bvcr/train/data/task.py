@@ -19,6 +19,10 @@ class Task:
     pool: list[str]
     """Ordered by content, because an order by path would carry the class folders' labels."""
 
+    @property
+    def paths(self) -> list[str]:
+        return [*self.source, *self.labelled, *self.pool]
+
 
 def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task, dict[str, int]]:
     """The task, and the held-out labels. `digests` identifies the content of each readable file."""

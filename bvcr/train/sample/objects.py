@@ -40,7 +40,11 @@ def _bar(start: Point, end: Point, width: float = 0.05) -> list[Point]:
 
 def _mug(rng: Random) -> list[Part]:
     width, height, taper = rng.uniform(0.42, 0.58), rng.uniform(0.5, 0.72), rng.uniform(0.8, 1)
-    body = [(-width - 0.15, -height), (width - 0.15, -height), *_arc(-0.15, height, width * taper, 0.14, 0, 180)]
+    body = [
+        (-width - 0.15, -height),
+        (width - 0.15, -height),
+        *_arc(-0.15, height, width * taper, 0.14, 0, 180),
+    ]
     return [
         Part(_band(width - 0.22, 0, rng.uniform(0.4, 0.48), 0.13, -95, 95), "main"),
         Part(body, "main"),

@@ -63,7 +63,9 @@ def _photo(parts: list[Part], rng: Random) -> Image.Image:
     image = Image.new("RGB", (_CANVAS, _CANVAS), _colour(rng.random(), 0.15, rng.uniform(0.7, 0.9)))
     floor = _colour(rng.uniform(0.05, 0.12), 0.4, rng.uniform(0.45, 0.7))
     image.paste(floor, (0, round(_CANVAS * rng.uniform(0.6, 0.75)), _CANVAS, _CANVAS))
-    shadow = ImageChops.offset(_mask([part.outline for part in parts]), 14, 10).point(lambda level: level // 2)
+    shadow = ImageChops.offset(_mask([part.outline for part in parts]), 14, 10).point(
+        lambda level: level // 2
+    )
     image.paste((0, 0, 0), mask=shadow)
     image = image.filter(ImageFilter.BoxBlur(9))
     palette = _palette(rng, rng.uniform(0.35, 0.65), 0.75)

@@ -1,0 +1,57 @@
+"""bvcr-train"""
+
+from typing import Any
+
+import click
+
+from bvcr.cli.common import Command, device_option, require_extra
+
+
+@click.command(cls=Command)
+@click.option(
+    "--target", metavar="DOMAIN|DIR", help="The images to adapt to. A folder may be flat and unlabelled."
+)
+@click.option(
+    "--source",
+    metavar="DOMAIN|DIR",
+    multiple=True,
+    help="Labelled images, a folder for each class. Repeatable. Default: the root's other domains.",
+)
+@click.option("--data", metavar="DIR", help="A root of domains. Default: ./data, else a built-in sample.")
+@click.option(
+    "--labeled", metavar="DIR|CSV", help="Labelled target images: class folders, or a CSV of path,label."
+)
+@click.option(
+    "--shots", type=int, help="Draw this many labels for each class from the target's folders. Default: 3."
+)
+@click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists, to take the split from.")
+@click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
+@click.option(
+    "--method", type=click.Choice(["bvcr", "st"]), help="Default: bvcr. st trains on the labels alone."
+)
+@click.option("--backbone", metavar="NAME", help="dinov2-s, resnet34, vgg16, alexnet or any timm model.")
+@click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")
+@click.option("--image-size", type=int, help="Default: 224.")
+@click.option("--steps", type=int, help="Default: set by the recipe.")
+@click.option("--seed", type=int, help="Default: 123.")
+@device_option
+@click.option("--out", metavar="DIR", help="The run folder. Default: a new one in ./runs.")
+@click.option(
+    "--resume",
+    metavar="[DIR]",
+    is_flag=False,
+    flag_value="",
+    help="Go on with DIR, --out, or the newest unfinished run.",
+)
+@click.option("--config", metavar="FILE.toml", help="Any other setting. Flags win over it.")
+def main(resume: str | None, **options: Any) -> None:
+    """Adapt a classifier from labelled source images to a target with few labels.
+
+    \b
+    bvcr-train --target clipart --shots 3
+    bvcr-train --source catalogue/ --target field/ --labeled few/
+    """
+    require_extra("train")
+    from bvcr.train import train
+
+    train(resume=resume or resume is not None, **options)

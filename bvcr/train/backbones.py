@@ -1,0 +1,158 @@
+"""Pretrained networks by name, and where they are cut into a trunk and branches."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from bvcr.errors import BvcrError, UsageError
+
+# The weights that the paper used. timm's bare "resnet34" has newer ones.
+_ALIASES = {
+    "dinov2-s": "vit_small_patch14_dinov2.lvd142m",
+    "resnet34": "resnet34.tv_in1k",
+    "resnet-34": "resnet34.tv_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "vgg-16": "vgg16.tv_in1k",
+}
+
+
+class Normalise(nn.Module):
+    """From (batch, size, size, 3) in 0 to 255 to what the backbone was trained on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean) * 255)
+        self.register_buffer("std", torch.tensor(std) * 255)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # The permuted result is channels-last in memory, which convolutions like best.
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+class _LowerBlocks(nn.Module):
+    def __init__(self, vit: Any) -> None:
+        super().__init__()
+        self.vit = vit
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.vit.forward_features(images)
+
+
+class _UpperBlocks(nn.Module):
+    def __init__(self, blocks: Any, norm: nn.Module) -> None:
+        super().__init__()
+        self.blocks, self.norm = blocks, norm
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        *earlier, last = self.blocks
+        for block in earlier:
+            tokens = block(tokens)
+        if type(last) is not Block:
+            return self.norm(last(tokens)[:, 0])
+        # Only the class token is read, so the last MLP skips the others.
+        token = tokens[:, 0] + last.ls1(last.attn(last.norm1(tokens))[:, 0])
+        return self.norm(token + last.ls2(last.mlp(last.norm2(token))))
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """`upper(trunk(pixels))` gives `width` features."""
+
+    trunk: nn.Module
+    upper: nn.Module
+    width: int
+    takes_any_size: bool
+
+
+def canonical_name(name: str) -> str:
+    return _ALIASES.get(name.lower(), name.lower())
+
+
+def load_backbone(
+    name: str, image_size: int, tuned_blocks: int | str, *, pretrained: bool, weights: Path | None = None
+) -> Backbone:
+    """Without `pretrained` the weights are random, for a run's own to be loaded over them."""
+    if name != "alexnet" and (":" in name or not timm.is_model(name)):
+        similar = timm.list_models(f"*{name[:6]}*", pretrained=True)[:5]
+        hint = f" Similar: {', '.join(similar)}." if similar else ""
+        raise UsageError(f"Unknown backbone '{name}': use alexnet or a model name from timm.{hint}")
+    if weights and not weights.is_file():
+        raise UsageError(f"--weights: there is no file {weights}.")
+    try:
+        network = (
+            _alexnet(pretrained, weights)
+            if name == "alexnet"
+            else _timm(name, image_size, pretrained, weights)
+        )
+    except Exception as error:  # Hubs, unpicklers and state dicts each raise types of their own.
+        reason = " ".join(str(error).split())[:200]
+        if weights:
+            raise BvcrError(f"{weights} does not hold weights for {name}: {reason}") from error
+        raise BvcrError(
+            f"Cannot get pretrained weights for {name}: {reason}\n"
+            "Check the connection, or download them elsewhere and pass --weights FILE."
+        ) from error
+
+    config = getattr(network, "pretrained_cfg", {})
+    normalise = Normalise(config.get("mean", IMAGENET_DEFAULT_MEAN), config.get("std", IMAGENET_DEFAULT_STD))
+    try:
+        with torch.no_grad():
+            width = network.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(f"{name} cannot take --image-size {image_size}: {error}") from error
+    any_size = getattr(network, "dynamic_img_size", False) or not config.get("fixed_input_size")
+    lower, upper = _cut(network, tuned_blocks, name)
+    return Backbone(nn.Sequential(normalise, lower), upper, width, any_size)
+
+
+def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, nn.Module]:
+    if isinstance(tuned_blocks, str):
+        return nn.Identity(), network
+    if tuned_blocks == 0:
+        return network, nn.Identity()
+    if not isinstance(network, VisionTransformer) or network.global_pool != "token":
+        raise UsageError(
+            f"Only a ViT with a class token can be tuned in part. For {name}, use --recipe fast or paper."
+        )
+    if tuned_blocks > len(network.blocks):
+        raise UsageError(f"tuned_blocks is {tuned_blocks}, but {name} has {len(network.blocks)} blocks.")
+    upper = _UpperBlocks(network.blocks[-tuned_blocks:], nn.Sequential(network.norm, network.fc_norm))
+    network.blocks, network.norm, network.fc_norm = (
+        network.blocks[:-tuned_blocks],
+        nn.Identity(),
+        nn.Identity(),
+    )
+    return _LowerBlocks(network), upper
+
+
+def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) -> nn.Module:
+    # The hub's client logs advice about tokens, and every retry, as warnings.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    options: dict[str, Any] = {}
+    if weights:
+        options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
+    config = timm.get_pretrained_cfg(name)
+    if config and config.fixed_input_size:
+        options["img_size"] = image_size  # Resamples the position embedding once, here.
+    if name.partition(".")[0] in timm.list_models(module="vision_transformer"):
+        options["dynamic_img_size"] = True
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+
+
+def _alexnet(pretrained: bool, weights: Path | None) -> nn.Module:
+    network = torchvision.models.alexnet(weights="IMAGENET1K_V1" if pretrained and not weights else None)
+    if weights:
+        network.load_state_dict(timm.models.load_state_dict(str(weights), weights_only=True))
+    network.classifier[-1] = nn.Identity()
+    return network

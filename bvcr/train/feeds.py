@@ -1,0 +1,128 @@
+"""Feeds turn row numbers into the trunk's outputs for a view of those images."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bvcr.console import Reporter
+from bvcr.train.augment import View, make_view
+from bvcr.train.cache import TrunkCache
+from bvcr.train.devices import fast_linear_layers
+from bvcr.train.image_store import ImageStore
+
+ORIGINAL = "original"
+_SHARE_OF_GPU_FOR_PIXELS = 0.4
+
+
+class Feed(Protocol):
+    def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor: ...
+
+
+def forward_batch_size(device: torch.device) -> int:
+    # On a CPU, small batches stay in the processor's cache.
+    return 128 if device.type == "cuda" else 4
+
+
+class LiveFeed:
+    """Augments afresh each time, on the device."""
+
+    def __init__(
+        self, trunk: nn.Module, store: ImageStore, digests: Sequence[str], device: torch.device
+    ) -> None:
+        self._trunk, self._store, self._digests, self._device = trunk, store, digests, device
+        self._resident: Tensor | None = None
+        shape = (len(digests), store.size, store.size, 3)
+        if (
+            device.type == "cuda"
+            and torch.Size(shape).numel() < _SHARE_OF_GPU_FOR_PIXELS * torch.cuda.mem_get_info()[0]
+        ):
+            self._resident = torch.empty(shape, dtype=torch.uint8, device=device)
+            for start in range(0, len(digests), 1024):
+                self._resident[start : start + 1024] = store.pixels(digests[start : start + 1024])
+
+    @torch.no_grad()
+    def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
+        if self._resident is None:
+            pixels = self._store.pixels([self._digests[row] for row in rows.tolist()])
+            pixels = pixels.to(self._device, non_blocking=True)
+        else:
+            pixels = self._resident[rows.to(self._device, non_blocking=True)]
+        with torch.autocast(self._device.type, enabled=False):
+            images = make_view(pixels, view, generator)
+        return self._trunk(images)
+
+
+class CachedFeed:
+    """Serves outputs that were computed once. The original stands in for the weak view."""
+
+    def __init__(self, original: Tensor, strong: Tensor) -> None:
+        self.original = original
+        self.strong = strong
+        """(views, images, ...)"""
+
+    def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
+        on_device = rows.to(self.original.device, non_blocking=True)
+        if view != "strong":
+            return self.original[on_device]
+        drawn = torch.randint(len(self.strong), rows.shape, generator=generator)
+        return self.strong[drawn.to(self.strong.device, non_blocking=True), on_device]
+
+
+class CachedViews:
+    """The outputs of one frozen network for the original and `strong_count` strong views of each image."""
+
+    def __init__(self, network: nn.Module, name: str, size: int, strong_count: int, strong_size: int) -> None:
+        self._network, self._strong_size = network, strong_size
+        self._cache = TrunkCache(network, (name, size))
+        self._views = [ORIGINAL, *(f"strong-{strong_size}-{number}" for number in range(strong_count))]
+
+    def complete(self) -> set[str]:
+        """The images that need no decoding."""
+        return set.intersection(*map(self._cache.images, self._views))
+
+    def load(
+        self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
+    ) -> Tensor:
+        """(views, images, ...) on the host, the original first. Computes what the cache lacks."""
+        size = forward_batch_size(device)
+        jobs = []
+        for number, view in enumerate(self._views):
+            missing = sorted(set(digests) - self._cache.images(view))
+            jobs.append([(number, missing[start : start + size]) for start in range(0, len(missing), size)])
+        # Taking the views in turn keeps the estimate of the time left steady.
+        in_turn = sorted(
+            (job for view_jobs in jobs for job in view_jobs), key=lambda job: (job[1][0], job[0])
+        )
+        self._network.to(device)
+        for number, batch in reporter.track(in_turn, "Running the backbone", len(in_turn)):
+            outputs = self._compute(store.pixels(batch).to(device), batch, number)
+            self._cache.write(self._views[number], dict(zip(batch, outputs.cpu(), strict=True)))
+        loaded = torch.empty(len(self._views), len(digests), *self._cache.read(ORIGINAL, digests[0]).shape)
+        for number, view in enumerate(self._views):
+            for row, digest in enumerate(digests):
+                loaded[number, row] = self._cache.read(view, digest)
+        return loaded
+
+    def close(self) -> None:
+        self._cache.close()
+
+    @torch.no_grad()
+    def _compute(self, pixels: Tensor, digests: Sequence[str], view_number: int) -> Tensor:
+        if view_number:
+            # Seeded by content, so an image's view is the same in every run and batch.
+            seeds = [int(digest[:8], 16) + view_number for digest in digests]
+            strong = torch.cat(
+                [
+                    make_view(image[None], "strong", torch.Generator().manual_seed(seed))
+                    for image, seed in zip(pixels, seeds, strict=True)
+                ]
+            )
+            reduced = F.interpolate(
+                strong.permute(0, 3, 1, 2), self._strong_size, mode="bilinear", antialias=True
+            )
+            pixels = reduced.permute(0, 2, 3, 1)
+        with fast_linear_layers(pixels.device):
+            return self._network(pixels)

@@ -1,0 +1,107 @@
+"""From inputs to a trained, calibrated model. Held-out labels never come here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bvcr.console import Reporter
+from bvcr.errors import BvcrError
+from bvcr.train.backbones import Backbone
+from bvcr.train.confidence import Estimate, cross_validate, fit_temperature
+from bvcr.train.inputs import Inputs
+from bvcr.train.loop import Loop, predict_logits
+from bvcr.train.methods import METHODS
+from bvcr.train.model import Model, mean_probabilities
+from bvcr.train.settings import Settings
+from bvcr.train.warm_start import Survey, fit_head, survey_pool
+from bvcr.train.warm_start.linear import Linear, fit_source_and_target
+
+_FEWEST_TO_JUDGE_COLLAPSE = 20
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    probabilities: Tensor
+    """For the pool."""
+    baseline_probabilities: Tensor
+    """S+T's on the frozen backbone, for the pool."""
+    estimate: Estimate | None
+    unrelated: int
+    """Pool images that training left out."""
+
+
+def build_model(backbone: Backbone, settings: Settings, classes: int) -> Model:
+    return Model(backbone, METHODS[settings.method].branch_names, classes, linear_heads=settings.warm_start)
+
+
+def fit(
+    backbone: Backbone,
+    inputs: Inputs,
+    settings: Settings,
+    device: torch.device,
+    checkpoint: Path,
+    reporter: Reporter,
+) -> Fitted:
+    rows, features = inputs.rows, inputs.features
+    method_class = METHODS[settings.method]
+    torch.manual_seed(settings.seed)
+    model = build_model(backbone, settings, rows.classes)
+    baseline = fit_source_and_target(features, rows)
+
+    survey = estimate = None
+    if settings.warm_start:
+        strong = inputs.strong_features if method_class.uses_pool else None
+        if strong is not None:
+            survey = survey_pool(features, strong, rows, baseline)
+        _start_heads(model, inputs, baseline, survey)
+        estimate = cross_validate(features, strong, rows, settings.seed)
+
+    training_rows = survey.rows if survey else rows
+    method = method_class(model.branches, settings, training_rows, survey.guide if survey else None)
+    loop = Loop(
+        method, settings, training_rows, inputs.feed, device, rate_scale=survey.trust if survey else 1
+    )
+    loop.run(checkpoint, reporter)
+
+    logits = predict_logits(model, inputs.feed, rows.pool, device, reporter)
+    baseline_probabilities = baseline.logits(features[rows.pool]).softmax(dim=1)
+    check_not_collapsed(mean_probabilities(logits), baseline_probabilities)
+    temperature = 1.0
+    model.cpu().temperature.fill_(temperature)
+    unrelated = len(rows.pool) - len(training_rows.pool)
+    return Fitted(model, mean_probabilities(logits, temperature), baseline_probabilities, estimate, unrelated)
+
+
+def _start_heads(model: Model, inputs: Inputs, baseline: Linear, survey: Survey | None) -> None:
+    rows = inputs.rows
+    own_rows = {"source": rows.source, "target": rows.labelled}
+    centre = inputs.features[rows.pool if survey else rows.source].mean(dim=0)
+    branch: Any
+    for name, branch in model.branches.items():
+        start = fit_head(inputs.features, survey, own_rows[name], baseline) if survey else baseline
+        branch.head.start_from(*start, centre)
+
+
+def check_not_collapsed(probabilities: Tensor, baseline: Tensor) -> None:
+    """A pool may really hold one class, so it counts as a collapse only if S+T sees several."""
+    if not torch.isfinite(probabilities).all():
+        raise BvcrError("Training diverged: the model's outputs are not finite. Lower the learning rates.")
+    confidence, answers = probabilities.max(dim=1)
+    favourite = answers.mode().values
+    share, baseline_share = (
+        float((found == favourite).float().mean()) for found in (answers, baseline.argmax(dim=1))
+    )
+    if (
+        len(answers) >= _FEWEST_TO_JUDGE_COLLAPSE
+        and share > 0.95
+        and baseline_share < 0.6
+        and confidence.mean() > 0.8
+    ):
+        raise BvcrError(
+            f"Training collapsed: {share:.0%} of the pool gets one class, against {baseline_share:.0%} without "
+            "adapting. Lower the learning rates, raise threshold, or label more images."
+        )

@@ -1,0 +1,75 @@
+"""What a run tells the user as it starts and as it ends."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bvcr.train.data.listing import DataRequest
+from bvcr.train.data.task import Task
+from bvcr.train.run_folder import Run
+from bvcr.train.settings import Settings
+
+_SKIPS_SHOWN = 10
+
+
+def opening(data: DataRequest, settings: Settings, task: Task, steps: int, device: str, run: Run) -> str:
+    lines = [
+        f"Source   {', '.join(map(_short, data.sources))}: {len(task.source)} images",
+        f"Target   {_short(data.target)}: {len(task.labelled)} labelled, {len(task.pool)} unlabelled",
+        f"Classes  {len(task.classes)}",
+        f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, {settings.image_size} px, {steps} steps",
+        f"Device   {device}",
+        f"Run      {run.path}",
+    ]
+    if data.is_sample:
+        lines.insert(0, "Using the built-in sample: drawn pictures, for trying the commands.")
+    return "\n".join(lines)
+
+
+def skipped(failures: Mapping[str, str]) -> str:
+    lines = [f"  {path}: {reason}" for path, reason in list(failures.items())[:_SKIPS_SHOWN]]
+    return "\n".join(
+        [f"Skipping {len(failures)} unreadable file(s); the run's skipped.csv lists them all:", *lines]
+    )
+
+
+def interrupted(run: Run) -> str:
+    return f"Stopped. To go on: bvcr-train --resume {shlex.quote(str(run.path))}"
+
+
+def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
+    lines = []
+    images, estimate = metrics["images"], metrics["estimate"]
+    if images["unrelated"]:
+        lines.append(
+            f"{images['unrelated']} pool image(s) resemble no class: classified, but not learnt from."
+        )
+    if metrics["accuracy"] is not None:
+        lines.append(
+            f"Accuracy {metrics['accuracy']:.1f}% on {images['scored']} held-out images. "
+            f"Without adapting (S+T on the frozen backbone): {metrics['baseline_accuracy']:.1f}%."
+        )
+    elif estimate:
+        lines.append(
+            f"No held-out labels. Estimated accuracy {estimate['accuracy']:.0f}% (95% interval {estimate['low']:.0f} "
+            f"to {estimate['high']:.0f}), by cross-validation on the {estimate['images']} labelled target images."
+        )
+    else:
+        lines.append("No held-out labels, so the accuracy is not known.")
+    if data.is_sample:
+        lines.append("That figure is for the drawn sample, and says nothing about real images.")
+    lines += [
+        f"Next: bvcr-export model.onnx --run {shlex.quote(str(run.path))}",
+        f"Then: bvcr-predict {shlex.quote(_short(data.target))}",
+    ]
+    return "\n".join(lines)
+
+
+def _short(path: Path) -> str:
+    return (
+        os.path.join(os.curdir, path.relative_to(Path.cwd()))
+        if path.is_relative_to(Path.cwd())
+        else str(path)
+    )

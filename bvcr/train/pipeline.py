@@ -1,0 +1,183 @@
+"""One training run, from the user's arguments to a finished run folder."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bvcr.classifier import Prediction, rank_classes
+from bvcr.console import Reporter
+from bvcr.errors import BvcrError, ImageError, UsageError
+from bvcr.images import load_image
+from bvcr.results import Columns, write_file
+from bvcr.train import messages
+from bvcr.train.backbones import load_backbone
+from bvcr.train.batches import Rows, schedule
+from bvcr.train.data.listing import DataRequest, StrPath, list_files, resolve_request
+from bvcr.train.data.task import Task, split
+from bvcr.train.devices import choose_device, describe, explained_out_of_memory
+from bvcr.train.fitting import Fitted, fit
+from bvcr.train.inputs import read_images
+from bvcr.train.recipes import override, read_config, resolve_settings
+from bvcr.train.run_folder import Plan, Run
+from bvcr.train.scoring import score
+from bvcr.train.settings import Settings
+from bvcr.train.tensor_files import write_tensors
+
+_CHECK_IMAGES = 8
+
+
+def train(
+    *,
+    target: StrPath | None = None,
+    source: StrPath | Iterable[StrPath] = (),
+    data: StrPath | None = None,
+    shots: int | None = None,
+    labeled: StrPath | None = None,
+    splits: StrPath | None = None,
+    out: StrPath | None = None,
+    resume: bool | StrPath = False,
+    device: str = "auto",
+    config: StrPath | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a model, as bvcr-train does. Other keywords are settings, and win over `config`.
+
+    Raises BvcrError, with a message for the user.
+    """
+    chosen_device = choose_device(device)
+    choices = read_config(Path(config)) if config else {}
+    choices |= {name: value for name, value in settings.items() if value is not None}
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+
+    def request() -> DataRequest:
+        return resolve_request(
+            data=data, sources=sources, target=target, shots=shots, labeled=labeled, splits=splits
+        )
+
+    reporter = Reporter(quiet=quiet)
+    folder = Path(out) if out else None
+    earlier = _run_to_resume(resume, folder, can_start=target is not None)
+    if earlier:
+        plan = earlier.plan
+        names_data = sources or any(given is not None for given in (target, data, shots, labeled, splits))
+        if override(plan.settings, choices) != plan.settings or (names_data and request() != plan.data):
+            raise UsageError(
+                f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
+            )
+        if earlier.finished:
+            reporter.say(messages.closing(plan.data, earlier.metrics, earlier))
+            return earlier
+        chosen_settings, chosen_data = plan.settings, plan.data
+    else:
+        if folder:
+            Run(folder).require_empty()
+        chosen_settings, chosen_data = resolve_settings(choices, chosen_device.type), request()
+    with explained_out_of_memory(), torch.random.fork_rng(devices=[]), torch.enable_grad():
+        return _train(chosen_data, chosen_settings, chosen_device, folder, earlier, reporter)
+
+
+def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool) -> Run | None:
+    if not resume:
+        return None
+    if resume is not True:
+        return Run(Path(resume))
+    run = Run(out) if out else Run.newest(finished=False)
+    if run and run.plan_file.exists():
+        return run
+    if not can_start:
+        raise UsageError(f"There is no unfinished run in {out or './runs'} to resume.")
+    return None  # It was stopped before it wrote anything, so the same command starts it again.
+
+
+def _train(
+    data: DataRequest,
+    settings: Settings,
+    device: torch.device,
+    out: Path | None,
+    earlier: Run | None,
+    reporter: Reporter,
+) -> Run:
+    started = time.monotonic()
+    listing = list_files(data, settings.new_classes, reporter)
+    reporter.say(
+        f"Loading {settings.backbone}, from {settings.weights or 'the model hub or its local cache'}."
+    )
+    backbone = load_backbone(
+        settings.backbone,
+        settings.image_size,
+        settings.tuned_blocks,
+        pretrained=True,
+        weights=settings.weights,
+    )
+    with read_images(listing.paths, backbone, settings, reporter) as reader:
+        digests, failures = reader.store.digests, reader.store.failures
+        if failures:
+            reporter.say(messages.skipped(failures))
+        task, held_out = split(listing, digests, settings.seed)
+        plan = Plan(
+            data=data, settings=settings, classes=task.classes, fingerprint=_fingerprint(task, digests)
+        )
+        if earlier and earlier.plan != plan:
+            raise BvcrError(f"The images or labels have changed since {earlier.path} began. Start a new run.")
+        run = earlier or Run.create(out, data.target.name)
+        with run.locked():
+            if not earlier:
+                run.require_empty()  # Another run may have taken it while the images were read.
+                run.write_plan(plan)
+            steps, _ = schedule(settings, Rows.of(task))
+            reporter.say(messages.opening(data, settings, task, steps, describe(device), run))
+            _write_data(run, task, held_out, failures, settings.image_size)
+            try:
+                inputs = reader.inputs(task, device, reporter)
+                fitted = fit(backbone, inputs, settings, device, run.checkpoint_file, reporter)
+            except KeyboardInterrupt:
+                reporter.say(messages.interrupted(run))
+                raise
+            _write_model(run, task, fitted)
+            metrics = score(fitted, task, held_out)
+            metrics["images"]["skipped"] = len(failures)
+            metrics |= {
+                "sample": data.is_sample,
+                "device": device.type,
+                "seconds": round(time.monotonic() - started, 1),
+            }
+            run.finish(metrics)
+    reporter.say(messages.closing(data, metrics, run))
+    return run
+
+
+def _fingerprint(task: Task, digests: Mapping[str, str]) -> str:
+    content = [digests[path] for path in task.paths], list(task.source.values()), list(task.labelled.values())
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def _write_data(
+    run: Run, task: Task, held_out: Mapping[str, int], failures: Mapping[str, str], size: int
+) -> None:
+    for name, labels in (("labeled.csv", task.labelled), ("held_out.csv", held_out)):
+        run.write_table(
+            name, ("path", "label"), sorted((path, task.classes[y]) for path, y in labels.items())
+        )
+    run.write_table("skipped.csv", ("path", "error"), failures.items())
+    # Kept with the run, so that the exporter can check its work after the data has moved.
+    pixels = []
+    for path in task.paths[-_CHECK_IMAGES:]:
+        try:
+            pixels.append(load_image(path, size))
+        except ImageError as error:
+            raise BvcrError(f"{path} changed while it was being read: {error}") from error
+    write_tensors(run.check_images_file, {"images": torch.from_numpy(np.stack(pixels))})
+
+
+def _write_model(run: Run, task: Task, fitted: Fitted) -> None:
+    write_tensors(run.weights_file, fitted.model.state_dict())
+    rows = dict(zip(task.pool, fitted.probabilities.numpy(), strict=True))
+    predictions = (Prediction(path, rank_classes(rows[path], task.classes, 1)) for path in sorted(rows))
+    write_file(predictions, run.path / "predictions.csv", Columns())

@@ -1,0 +1,162 @@
+"""A run on disk. docs/formats.md describes each file."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+from pydantic import TypeAdapter
+
+from bvcr.errors import BvcrError, UsageError
+from bvcr.files import replacing
+from bvcr.results import open_text, write_rows
+from bvcr.train.data.listing import DataRequest
+from bvcr.train.settings import Settings
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a run was asked to do, and on which images."""
+
+    data: DataRequest
+    settings: Settings
+    classes: list[str]
+    fingerprint: str
+    """A digest of the images and training labels, which --resume must find unchanged."""
+
+
+_PLAN = TypeAdapter(Plan)
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def create(cls, out: Path | None, target_name: str) -> Self:
+        if out is not None:
+            out.mkdir(parents=True, exist_ok=True)
+            return cls(out)
+        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9]+', '-', target_name)[:40]}".rstrip(
+            "-"
+        )
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        while True:
+            try:
+                (path := RUNS / next(names)).mkdir(parents=True)
+            except FileExistsError:
+                if not RUNS.is_dir():
+                    raise
+            else:
+                return cls(path)
+
+    @classmethod
+    def newest(cls, *, finished: bool) -> Self | None:
+        """Among the runs in ./runs and in the current folder."""
+        folders = [*RUNS.glob("*"), *Path().glob("*")]
+        runs = [cls(folder) for folder in folders if os.path.isfile(cls(folder).plan_file)]
+        return max(
+            (run for run in runs if run.finished == finished),
+            key=lambda run: (run.metrics_file if finished else run.plan_file).stat().st_mtime_ns,
+            default=None,
+        )
+
+    @property
+    def plan_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        """Written last: a run that has it is finished."""
+        return self.path / "metrics.json"
+
+    @property
+    def weights_file(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def check_images_file(self) -> Path:
+        return self.path / "check_images.safetensors"
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def finished(self) -> bool:
+        return self.metrics_file.is_file()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return _read_json(self.metrics_file)
+
+    @property
+    def plan(self) -> Plan:
+        if not self.plan_file.is_file():
+            raise BvcrError(f"{self.path} is not a run folder: it has no {self.plan_file.name}.")
+        fields = _read_json(self.plan_file)
+        try:
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
+                raise BvcrError(
+                    f"{self.path} has format version {version}, and this bvcr reads up to {FORMAT_VERSION}. "
+                    "Upgrade bvcr."
+                )
+            return _PLAN.validate_python(fields)
+        except (KeyError, TypeError, ValueError) as error:
+            raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error
+
+    def require_empty(self) -> None:
+        if self.path.exists() and (
+            not self.path.is_dir() or any(not _is_scratch(entry) for entry in self.path.iterdir())
+        ):
+            raise UsageError(
+                f"{self.path} is in use. Choose another --out, or --resume it if it is unfinished."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise BvcrError(f"Another process is training {self.path}.") from error
+        with lock:
+            for draft in self.path.glob(".*.part"):  # Left by a killed run.
+                draft.unlink()
+            yield
+
+    def write_plan(self, plan: Plan) -> None:
+        _write_json(self.plan_file, {"format_version": FORMAT_VERSION, **_PLAN.dump_python(plan)})
+
+    def finish(self, metrics: Mapping[str, Any]) -> None:
+        _write_json(self.metrics_file, metrics)
+        self.checkpoint_file.unlink(missing_ok=True)
+
+    def write_table(self, name: str, header: tuple[str, str], rows: Iterable[tuple[str, str]]) -> None:
+        with replacing(self.path / name) as draft, open_text(draft) as stream:
+            write_rows(itertools.chain([header], rows), stream)
+
+
+def _is_scratch(entry: Path) -> bool:
+    return entry.name == ".lock" or entry.match(".*.part")
+
+
+def _write_json(path: Path, fields: Mapping[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(fields, indent=2, default=os.fspath) + "\n")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise BvcrError(f"{path} is missing or damaged: {error}") from error
