@@ -1,0 +1,25 @@
+"""bvcr-export"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from bvcr.cli.common import Command, require_extra
+
+
+@click.command(cls=Command)
+@click.argument("model", type=click.Path(path_type=Path), default="model.onnx")
+@click.option("--run", metavar="DIR", help="Default: the newest finished run.")
+@click.option(
+    "--precision", type=click.Choice(["fp32"]), default="fp32", expose_value=False, show_default=True
+)
+def main(model: Path, run: str | None) -> None:
+    """Write a trained run as one ONNX file, MODEL, and check it against torch."""
+    require_extra("train")
+    from bvcr.console import Reporter
+    from bvcr_export import export
+
+    export(model, run)
+    option = "" if model == Path("model.onnx") else f" --model {shlex.quote(str(model))}"
+    Reporter().say(f"Next: bvcr-predict{option} FOLDER, or bvcr-app{option}")

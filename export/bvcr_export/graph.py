@@ -1,0 +1,45 @@
+"""A torch model as the bytes of one self-contained ONNX file."""
+
+import logging
+import warnings
+
+import onnx
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor
+
+from bvcr import BvcrError
+from bvcr.model_card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from bvcr.train.model import Model
+
+OPSET = 20
+_MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file, less room for the graph.
+
+
+def to_onnx(model: Model, images: Tensor, card: ModelCard) -> bytes:
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MAX_BYTES:
+        raise BvcrError("The weights pass ONNX's limit of 2 GB for one file. Train on a smaller backbone.")
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                model,
+                (images[:2].clone(),),  # An example batch of 1 would freeze the batch size.
+                input_names=[INPUT_NAME],
+                output_names=[OUTPUT_NAME],
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        raise BvcrError(
+            f"PyTorch cannot export the backbone {card.provenance['backbone']}: {reason}"
+        ) from error
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Each node carries a stack trace, with local paths.
+    proto = program.model_proto
+    onnx.helper.set_model_props(proto, card.to_metadata())
+    return proto.SerializeToString()
