@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -15,9 +15,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int | None = None
+) -> Generator[Result, None, None]:
     """Like `map`, on threads, and at most `ahead` items before the consumer."""
-    pool = ThreadPoolExecutor(min(core_count(), 16))
+    pool = ThreadPoolExecutor(threads or min(core_count(), 16))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

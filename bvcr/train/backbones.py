@@ -137,8 +137,8 @@ def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, n
 
 
 def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) -> nn.Module:
-    # The hub's client logs advice about tokens, and every retry, as warnings.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for library in ("huggingface_hub", "timm"):  # They warn of tokens, retries and unused classifier weights.
+        logging.getLogger(library).setLevel(logging.ERROR)
     options: dict[str, Any] = {}
     if weights:
         options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
@@ -147,7 +147,14 @@ def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) ->
         options["img_size"] = image_size  # Resamples the position embedding once, here.
     if name.partition(".")[0] in timm.list_models(module="vision_transformer"):
         options["dynamic_img_size"] = True
-    return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+    network = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+    if weights:
+        # timm leaves what a file lacks at its random start, which shows as a difference between two loads.
+        again = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        for (key, first), second in zip(network.named_parameters(), again.parameters(), strict=True):
+            if not torch.equal(first, second):
+                raise ValueError(f"{key} is missing or is not a number")
+    return network
 
 
 def _alexnet(pretrained: bool, weights: Path | None) -> nn.Module:

@@ -36,7 +36,8 @@ class TrunkCache:
         with self._explained():
             self._database = sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS)
             self._database.execute(
-                "CREATE TABLE IF NOT EXISTS outputs (view TEXT, image TEXT, data BLOB, PRIMARY KEY (view, image))"
+                "CREATE TABLE IF NOT EXISTS outputs "
+                "(view TEXT, image TEXT, data BLOB, PRIMARY KEY (view, image))"
             )
 
     def images(self, view: str) -> set[str]:

@@ -8,12 +8,18 @@ import torch
 from torch import Tensor
 
 from bvcr.train.batches import Rows
+from bvcr.train.model import mean_probabilities
 from bvcr.train.warm_start import survey_pool
 from bvcr.train.warm_start.linear import fit_source_and_target
 
 _FOLDS = 3
 _LARGEST_FOLD_POOL = 4000
 _Z_95 = 1.96
+_BASELINE_TEMPERATURE = 0.6
+_SELF_TRAINED_TEMPERATURE = 1.35
+_STEADINESS_MARGIN = 0.07
+_EXPECTATION_COUNT = 150  # As many labelled images as it takes to outweigh the label-free expectation.
+_TEMPERATURE_RANGE = (0.25, 10.0)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ def wilson_estimate(right: int, total: int) -> Estimate:
 
 
 def cross_validate(features: Tensor, strong: Tensor | None, rows: Rows, seed: int) -> Estimate | None:
-    """Hide each third of the labelled target images in the pool, and see if the warm start finds their labels.
+    """Hide each third of the labelled target in the pool, and see if the warm start finds its labels.
 
     Without `strong` features, it is S+T that is judged.
     """
@@ -62,4 +68,23 @@ def cross_validate(features: Tensor, strong: Tensor | None, rows: Rows, seed: in
     return wilson_estimate(right, len(by_class))
 
 
-def fit_temperature() -> None: ...
+def fit_temperature(logits: Tensor, steadiness: float, trust: float, estimate: Estimate | None) -> float:
+    """The temperature at which the mean confidence on the pool equals the accuracy that we expect.
+
+    `steadiness` is the share of answers that survive a strong view. docs/method.md gives the reasons.
+    """
+
+    def confidence(temperature: float) -> float:
+        return float(mean_probabilities(logits, temperature).amax(dim=1).mean())
+
+    usual = _BASELINE_TEMPERATURE ** (1 - trust) * _SELF_TRAINED_TEMPERATURE**trust
+    expected = min(confidence(usual), steadiness + _STEADINESS_MARGIN)
+    if estimate:
+        expected += (
+            (estimate.accuracy / 100 - expected) * estimate.images / (estimate.images + _EXPECTATION_COUNT)
+        )
+    low, high = _TEMPERATURE_RANGE
+    for _ in range(20):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if confidence(middle) > expected else (low, middle)
+    return low

@@ -1,13 +1,9 @@
 """Choosing a device, and getting the most from it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from bvcr.errors import BvcrError, UsageError
 
@@ -32,28 +28,15 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.get_num_threads()} threads)"
 
 
-def _token_linear(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    as_image = tokens.reshape(1, -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
-    return (
-        F.conv2d(as_image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
-    )
-
-
-class _LinearAsConvolution(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is F.linear and not kwargs and args[0].ndim == 3:
-            return _token_linear(*args)
-        return func(*args, **kwargs or {})
-
-
 @contextlib.contextmanager
-def fast_linear_layers(device: torch.device) -> Iterator[None]:
-    """On x86, send a transformer's linear layers to oneDNN, as 1x1 convolutions: MKL is slow on AMD."""
-    use_onednn = device.type == "cpu" and torch.backends.mkl.is_available()
-    with _LinearAsConvolution() if use_onednn else contextlib.nullcontext():
-        yield
+def one_batch_per_core(device: torch.device) -> Iterator[int]:
+    """Yield how many batches to run at once. Cores that each have their own never wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if device.type == "cpu" else threads)
+    try:
+        yield threads if device.type == "cpu" else 1
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager

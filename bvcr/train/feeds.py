@@ -1,6 +1,7 @@
 """Feeds turn row numbers into the trunk's outputs for a view of those images."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Protocol
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bvcr.console import Reporter
+from bvcr.parallel import map_ahead
 from bvcr.train.augment import View, make_view
 from bvcr.train.cache import TrunkCache
-from bvcr.train.devices import fast_linear_layers
+from bvcr.train.devices import one_batch_per_core
 from bvcr.train.image_store import ImageStore
 
 ORIGINAL = "original"
@@ -87,19 +89,7 @@ class CachedViews:
         self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
     ) -> Tensor:
         """(views, images, ...) on the host, the original first. Computes what the cache lacks."""
-        size = forward_batch_size(device)
-        jobs = []
-        for number, view in enumerate(self._views):
-            missing = sorted(set(digests) - self._cache.images(view))
-            jobs.append([(number, missing[start : start + size]) for start in range(0, len(missing), size)])
-        # Taking the views in turn keeps the estimate of the time left steady.
-        in_turn = sorted(
-            (job for view_jobs in jobs for job in view_jobs), key=lambda job: (job[1][0], job[0])
-        )
-        self._network.to(device)
-        for number, batch in reporter.track(in_turn, "Running the backbone", len(in_turn)):
-            outputs = self._compute(store.pixels(batch).to(device), batch, number)
-            self._cache.write(self._views[number], dict(zip(batch, outputs.cpu(), strict=True)))
+        self._fill(store, digests, device, reporter)
         loaded = torch.empty(len(self._views), len(digests), *self._cache.read(ORIGINAL, digests[0]).shape)
         for number, view in enumerate(self._views):
             for row, digest in enumerate(digests):
@@ -108,6 +98,25 @@ class CachedViews:
 
     def close(self) -> None:
         self._cache.close()
+
+    def _fill(
+        self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
+    ) -> None:
+        size = forward_batch_size(device)
+        jobs = []
+        for number, view in enumerate(self._views):
+            missing = sorted(set(digests) - self._cache.images(view))
+            jobs += [(missing[start : start + size], number) for start in range(0, len(missing), size)]
+        jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
+        self._network.to(device)
+        loaded = ((store.pixels(batch).to(device), batch, number) for batch, number in jobs)
+        with (
+            one_batch_per_core(device) as threads,
+            closing(map_ahead(lambda job: self._compute(*job), loaded, 2 * threads, threads)) as results,
+        ):
+            tracked = reporter.track(results, "Running the backbone", len(jobs))
+            for (batch, number), outputs in zip(jobs, tracked, strict=True):
+                self._cache.write(self._views[number], dict(zip(batch, outputs, strict=True)))
 
     @torch.no_grad()
     def _compute(self, pixels: Tensor, digests: Sequence[str], view_number: int) -> Tensor:
@@ -124,5 +133,4 @@ class CachedViews:
                 strong.permute(0, 3, 1, 2), self._strong_size, mode="bilinear", antialias=True
             )
             pixels = reduced.permute(0, 2, 3, 1)
-        with fast_linear_layers(pixels.device):
-            return self._network(pixels)
+        return self._network(pixels).cpu()

@@ -20,6 +20,7 @@ from bvcr.train.warm_start import Survey, fit_head, survey_pool
 from bvcr.train.warm_start.linear import Linear, fit_source_and_target
 
 _FEWEST_TO_JUDGE_COLLAPSE = 20
+_STEADINESS_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,19 @@ def fit(
     )
     loop.run(checkpoint, reporter)
 
-    logits = predict_logits(model, inputs.feed, rows.pool, device, reporter)
+    logits = predict_logits(model, inputs.feed, rows.pool, "original", device, reporter)
     baseline_probabilities = baseline.logits(features[rows.pool]).softmax(dim=1)
     check_not_collapsed(mean_probabilities(logits), baseline_probabilities)
     temperature = 1.0
+    if settings.warm_start:  # The paper's model is left as published.
+        strong_logits = predict_logits(
+            model, inputs.feed, rows.pool[:_STEADINESS_SAMPLE], "strong", device, reporter
+        )
+        before, after = (
+            mean_probabilities(x).argmax(dim=1) for x in (logits[:, :_STEADINESS_SAMPLE], strong_logits)
+        )
+        steadiness = float((before == after).float().mean())
+        temperature = fit_temperature(logits, steadiness, survey.trust if survey else 0, estimate)
     model.cpu().temperature.fill_(temperature)
     unrelated = len(rows.pool) - len(training_rows.pool)
     return Fitted(model, mean_probabilities(logits, temperature), baseline_probabilities, estimate, unrelated)
@@ -102,6 +112,6 @@ def check_not_collapsed(probabilities: Tensor, baseline: Tensor) -> None:
         and confidence.mean() > 0.8
     ):
         raise BvcrError(
-            f"Training collapsed: {share:.0%} of the pool gets one class, against {baseline_share:.0%} without "
-            "adapting. Lower the learning rates, raise threshold, or label more images."
+            f"Training collapsed: {share:.0%} of the pool gets one class, against {baseline_share:.0%} "
+            "without adapting. Lower the learning rates, raise threshold, or label more images."
         )

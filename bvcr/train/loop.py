@@ -11,8 +11,9 @@ from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
+from bvcr.train.augment import View
 from bvcr.train.batches import Rows, Step, derive_seed, schedule
-from bvcr.train.devices import fast_linear_layers, training_dtype
+from bvcr.train.devices import training_dtype
 from bvcr.train.feeds import Feed, forward_batch_size
 from bvcr.train.methods import Method
 from bvcr.train.model import Model
@@ -121,13 +122,13 @@ def _make_optimizer(method: Method, settings: Settings) -> torch.optim.Optimizer
 
 @torch.no_grad()
 def predict_logits(
-    model: Model, feed: Feed, rows: Tensor, device: torch.device, reporter: Reporter
+    model: Model, feed: Feed, rows: Tensor, view: View, device: torch.device, reporter: Reporter
 ) -> Tensor:
-    """(branches, rows, classes) for the original views, in fp32 as the exported model runs."""
+    """(branches, rows, classes), in fp32 as the exported model runs."""
+    generator = torch.Generator().manual_seed(0)
     batches = rows.split(4 * forward_batch_size(device))
-    with fast_linear_layers(device):
-        logits = [
-            model.logits(feed(batch, "original", torch.default_generator)).cpu()
-            for batch in reporter.track(batches, "Classifying the pool", len(batches))
-        ]
+    logits = [
+        model.logits(feed(batch, view, generator)).cpu()
+        for batch in reporter.track(batches, "Classifying the pool", len(batches))
+    ]
     return torch.cat(logits, dim=1)

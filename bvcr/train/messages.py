@@ -19,7 +19,8 @@ def opening(data: DataRequest, settings: Settings, task: Task, steps: int, devic
         f"Source   {', '.join(map(_short, data.sources))}: {len(task.source)} images",
         f"Target   {_short(data.target)}: {len(task.labelled)} labelled, {len(task.pool)} unlabelled",
         f"Classes  {len(task.classes)}",
-        f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, {settings.image_size} px, {steps} steps",
+        f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, "
+        f"{settings.image_size} px, {steps} steps",
         f"Device   {device}",
         f"Run      {run.path}",
     ]
@@ -44,7 +45,7 @@ def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
     images, estimate = metrics["images"], metrics["estimate"]
     if images["unrelated"]:
         lines.append(
-            f"{images['unrelated']} pool image(s) resemble no class: classified, but not learnt from."
+            f"{images['unrelated']} pool image(s) are far from every class: classified, but not learnt from."
         )
     if metrics["accuracy"] is not None:
         lines.append(
@@ -53,8 +54,9 @@ def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
         )
     elif estimate:
         lines.append(
-            f"No held-out labels. Estimated accuracy {estimate['accuracy']:.0f}% (95% interval {estimate['low']:.0f} "
-            f"to {estimate['high']:.0f}), by cross-validation on the {estimate['images']} labelled target images."
+            f"No held-out labels. Estimated accuracy {estimate['accuracy']:.0f}% "
+            f"(95% interval {estimate['low']:.0f} to {estimate['high']:.0f}), "
+            f"by cross-validation on the {estimate['images']} labelled target images."
         )
     else:
         lines.append("No held-out labels, so the accuracy is not known.")

@@ -58,6 +58,8 @@ def _rows(file: Path) -> Iterator[tuple[int, str, str]]:
                         f"Put quotes around a name that holds {delimiter!r}."
                     )
                 cells = dict(zip(header, row, strict=False))
+                if "\n" in cells.get("label", "").strip():
+                    raise csv.Error("a label runs over several lines")
                 label = " ".join(unescape_cell(cells.get("label", "").strip()).split())
                 if label and _keys(row) != header:
                     yield reader.line_num, unescape_cell(cells.get("path", "")), label

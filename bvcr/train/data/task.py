@@ -70,7 +70,7 @@ def _draw_shots(
     for path, name in target.items():
         if name is not None:
             distinct[name].setdefault(digests[path], path)
-    labelled = {}
+    labelled: dict[str, str] = {}
     for name, paths in distinct.items():
         if len(paths) < shots:
             raise BvcrError(

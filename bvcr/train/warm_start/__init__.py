@@ -31,7 +31,7 @@ def survey_pool(features: Tensor, strong: Tensor, rows: Rows, baseline: Linear) 
 
 
 def fit_head(features: Tensor, survey: Survey, own: Tensor, baseline: Linear) -> Linear:
-    """A head for the labelled rows `own` and the guided pool. The smaller the pool, the nearer it stays to S+T."""
+    """A head for the labelled rows `own` and the guided pool. A small pool leaves it near S+T."""
     rows = survey.rows
     confidence, guessed = survey.guide[rows.pool].max(dim=1)
     labels = torch.cat([rows.labels[own], guessed])
