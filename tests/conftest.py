@@ -1,0 +1,55 @@
+"""Tests need no network: they train tiny networks with random weights on pictures of their own."""
+
+import os
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from bvcr_export import export
+from helpers import make_domains, train_tiny
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tiny_weights_and_private_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    for name, options in {"test_vit": {"img_size": 32}, "test_resnet": {}}.items():
+        torch.manual_seed(0)
+        safetensors.torch.save_file(
+            timm.create_model(name, **options).state_dict(), folder / f"{name}.safetensors"
+        )
+    os.environ.update(
+        TINY_WEIGHTS=str(folder), BVCR_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_OFFLINE="1"
+    )
+
+
+@pytest.fixture(autouse=True)
+def _work_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def domains(tmp_path_factory):
+    """Shared between tests: read only."""
+    return make_domains(tmp_path_factory.mktemp("domains"))
+
+
+@pytest.fixture
+def own_domains(tmp_path):
+    return make_domains(tmp_path / "domains")
+
+
+@pytest.fixture(scope="session")
+def run(domains, tmp_path_factory):
+    return train_tiny(data=domains, out=tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def model_file(run, tmp_path_factory):
+    return export(tmp_path_factory.mktemp("model") / "model.onnx", run, quiet=True).path

@@ -1,0 +1,77 @@
+import csv
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from bvcr.train import train
+from bvcr.train.tensor_files import read_tensors
+
+CHECKOUT = Path(__file__).parent.parent
+COLOURS = {"blue": (40, 60, 200), "green": (40, 180, 60), "red": (200, 50, 40)}
+PER_CLASS = 12
+
+
+def save_noisy(path, colour, seed, haze=0.0):
+    noise = np.random.default_rng(seed).normal(0, 25, (40, 48, 3))
+    pixels = (np.array(colour) + noise) * (1 - haze) + 255 * haze
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, "PNG")
+    return path
+
+
+def make_domains(root):
+    """root/studio and root/field, each with a folder for each colour. The field is hazy."""
+    for domain, (name, haze) in enumerate({"studio": 0, "field": 0.3}.items()):
+        for label, (colour, rgb) in enumerate(COLOURS.items()):
+            for number in range(PER_CLASS):
+                save_noisy(root / name / colour / f"{colour}{number}.png", rgb, (domain, label, number), haze)
+    return root
+
+
+def tiny_settings(recipe="fast"):
+    backbone = "test_resnet" if recipe == "paper" else "test_vit"
+    weights = Path(os.environ["TINY_WEIGHTS"], f"{backbone}.safetensors")
+    return {"recipe": recipe, "backbone": backbone, "weights": weights, "image_size": 32, "steps": 6}
+
+
+def tiny_flags(recipe="fast", **changes):
+    return [
+        f"--{name.replace('_', '-')}={value}" for name, value in (tiny_settings(recipe) | changes).items()
+    ]
+
+
+def train_tiny(recipe="fast", **options):
+    return train(**{"target": "field", "device": "cpu", "quiet": True} | tiny_settings(recipe) | options)
+
+
+def same_weights(first, second):
+    ours, theirs = read_tensors(first.weights_file), read_tensors(second.weights_file)
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def script(name):
+    return str(Path(sys.executable).with_name(name))
+
+
+def command(name, *arguments, **options):
+    return subprocess.run(
+        [script(name), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        **options,
+    )
+
+
+def parse_csv(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def read_csv(path):
+    return parse_csv(Path(path).read_text(encoding="utf-8", errors="surrogateescape"))

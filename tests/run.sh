@@ -1,0 +1,7 @@
+#!/bin/sh
+# Installs bvcr and its test tools into .venv, then runs the tests. Arguments go to pytest.
+set -eu
+cd "$(dirname "$0")/.."
+python3 -m venv .venv
+.venv/bin/pip install --quiet --editable '.[dev]'
+exec .venv/bin/pytest "$@"

@@ -1,0 +1,194 @@
+"""BVCR against values worked out by hand, or in plain Python."""
+
+import copy
+import dataclasses
+import math
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+from bvcr.train.backbones import Backbone
+from bvcr.train.batches import Rows, Step, schedule, take
+from bvcr.train.loop import Loop
+from bvcr.train.methods.bvcr import Bvcr, align, consistency
+from bvcr.train.model import Model, mean_probabilities
+from bvcr.train.recipes import paper
+
+ROWS = Rows(
+    torch.arange(4), torch.arange(4, 6), torch.arange(6, 10), torch.tensor([0, 0, 0, 1, 0, 1, *[-1] * 4]), 2
+)
+SOURCE_GAIN, TARGET_GAIN = 1.0, -2.0
+SOURCE_BATCH = [(0.5, 0), (1.0, 0), (-0.3, 1)]
+LABELLED_BATCH = [(0.2, 1), (-1.0, 0), (0.7, 0)]
+# (weak, strong). Both models are sure of the first, only the target's of the second, neither of the third.
+POOL_BATCHES = {1: [(3.0, 0.4), (-1.5, 0.9), (0.1, -2.0)], 2: [(-4.0, 1.1), (1.8, -0.6), (0.3, 0.8)]}
+
+
+def settings(**changes):
+    return dataclasses.replace(paper("cpu"), **{"distribution_alignment": False} | changes)
+
+
+def method(guide=None, **changes):
+    """Each model's logits for the number x are (gain * x, 0)."""
+    branches = nn.ModuleDict({name: nn.Linear(1, 2, bias=False) for name in ("source", "target")})
+    for branch, gain in zip(branches.values(), (SOURCE_GAIN, TARGET_GAIN), strict=True):
+        branch.weight.data = torch.tensor([[gain], [0.0]])
+    return Bvcr(branches, settings(**changes), ROWS, guide)
+
+
+def losses(bvcr, epoch=1, progress=0.0):
+    def labelled(batch):
+        return torch.tensor([[x] for x, _ in batch]), torch.tensor([y for _, y in batch])
+
+    step = SimpleNamespace(
+        epoch=epoch,
+        progress=progress,
+        source=lambda: labelled(SOURCE_BATCH),
+        labelled=lambda: labelled(LABELLED_BATCH),
+        pool=lambda stage: (ROWS.pool[:3], *torch.tensor(POOL_BATCHES[stage]).T[..., None]),
+    )
+    return [loss.item() for loss in bvcr.losses(step)]
+
+
+def first_class(logit):
+    return 1 / (1 + math.exp(-logit))
+
+
+def cross_entropy(logit, label):
+    return -math.log(first_class(-logit if label else logit))
+
+
+def supervised(gain, batch):
+    return sum(cross_entropy(gain * x, y) for x, y in batch) / len(batch)
+
+
+def taught(teacher_gain, student_gain, stage, temperature=1.0):
+    total = 0
+    for weak, strong in POOL_BATCHES[stage]:
+        share = first_class(teacher_gain * weak / temperature)
+        if max(share, 1 - share) >= 0.9:
+            total += cross_entropy(student_gain * strong, label=share < 0.5)
+    return total / 3
+
+
+SUPERVISED = supervised(SOURCE_GAIN, SOURCE_BATCH) + supervised(TARGET_GAIN, LABELLED_BATCH)
+
+
+def test_eq_1_and_2_are_all_that_is_left_without_consistency():
+    assert losses(method(intra_weight=0, inter_weight=0)) == pytest.approx([SUPERVISED])
+
+
+def test_eq_4_and_5_mask_by_threshold_and_average_over_the_whole_batch():
+    weak = torch.tensor([[0.25, 0.75], [0.6, 0.4], [0.95, 0.05]])
+    strong = torch.tensor([[0.5, 0.5], [0.1, 0.9], [0.25, 0.75]]).log()
+    assert consistency(strong, weak, 0.75).item() == pytest.approx((math.log(2) + math.log(4)) / 3)
+    assert consistency(strong, weak, 0.99).item() == 0
+
+
+@pytest.mark.parametrize("weight", [1, 0.5])
+def test_eq_6_7_and_10_add_both_intra_losses(weight):
+    intra = taught(SOURCE_GAIN, SOURCE_GAIN, 1) + taught(TARGET_GAIN, TARGET_GAIN, 1)
+    assert losses(method(intra_weight=weight))[0] == pytest.approx(SUPERVISED + weight * intra)
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+def test_eq_8_the_target_model_teaches_in_odd_epochs(epoch):
+    assert losses(method(), epoch)[1] == pytest.approx(taught(TARGET_GAIN, SOURCE_GAIN, 2))
+
+
+@pytest.mark.parametrize("epoch", [2, 4])
+def test_eq_9_the_source_model_teaches_in_even_epochs(epoch):
+    assert losses(method(), epoch)[1] == pytest.approx(taught(SOURCE_GAIN, TARGET_GAIN, 2))
+
+
+def test_temperature_ramps_to_one_and_a_half_on_pseudo_labels_only():
+    cold, hot = (
+        taught(SOURCE_GAIN, SOURCE_GAIN, 1, temperature) + taught(TARGET_GAIN, TARGET_GAIN, 1, temperature)
+        for temperature in (1.25, 1.5)
+    )
+    assert cold != hot
+    assert losses(method(), progress=0.5)[0] == pytest.approx(SUPERVISED + cold)
+    assert losses(method(), progress=1.0)[0] == pytest.approx(SUPERVISED + hot)
+
+
+def test_alignment_scales_by_prior_over_running_mean():
+    aligned = align(torch.tensor([[0.6, 0.4]]), torch.tensor([0.5, 0.5]), torch.tensor([0.75, 0.25]))
+    assert aligned[0].tolist() == pytest.approx([1 / 3, 2 / 3])
+
+
+def test_alignment_follows_the_source_prior_and_each_models_own_mean():
+    bvcr = method(distribution_alignment=True)
+    inter = losses(bvcr, epoch=2)[1]
+    # A prior of 3 to 1 lifts the source model's 0.86 on the second image past the threshold.
+    assert inter == pytest.approx(
+        (cross_entropy(TARGET_GAIN * 1.1, 1) + cross_entropy(TARGET_GAIN * -0.6, 0)) / 3
+    )
+    batch_mean = sum(first_class(TARGET_GAIN * weak) for weak, _ in POOL_BATCHES[1]) / 3
+    assert bvcr.running_means[1, 0].item() == pytest.approx(0.99 * 0.5 + 0.01 * batch_mean)
+
+
+def test_a_guide_is_averaged_into_the_pseudo_labels():
+    guide = torch.tensor([[1.0, 0.0]]).repeat(10, 1)
+    # It contradicts the teacher on the first image, and lifts the second from 0.86 to 0.93.
+    assert losses(method(guide), epoch=2)[1] == pytest.approx(cross_entropy(TARGET_GAIN * -0.6, 0) / 3)
+
+
+def test_prediction_is_the_mean_of_probabilities_not_of_logits():
+    logits = torch.tensor([[[0.9, 0.1]], [[0.3, 0.7]]]).log()
+    assert mean_probabilities(logits)[0].tolist() == pytest.approx([0.6, 0.4])
+
+
+@pytest.mark.parametrize(("number", "teacher", "student"), [(2, "target", "source"), (3, "source", "target")])
+def test_stage_2_changes_only_the_student(number, teacher, student):
+    torch.manual_seed(0)
+    upper = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+    model = Model(Backbone(nn.Identity(), upper, 4, True), Bvcr.branch_names, 2, linear_heads=False)
+    snapshots = []
+
+    def snapshot():
+        states = {name: dict(branch.state_dict()) for name, branch in model.branches.items()}
+        for name, branch in model.branches.items():
+            for key, weight in branch.named_parameters():
+                states[name][f"momentum of {key}"] = loop._optimizer.state[weight]["momentum_buffer"]
+        snapshots.append(copy.deepcopy(states))
+
+    class Watched(Bvcr):
+        def losses(self, step):
+            for loss in super().losses(step):
+                yield loss
+                snapshot()
+
+    chosen = settings(steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1)
+    bvcr = Watched(model.branches, chosen, ROWS, None)
+    loop = Loop(bvcr, chosen, ROWS, lambda rows, *_: torch.randn(len(rows), 3), torch.device("cpu"))
+    loop.step(number)
+    before, after = snapshots
+    assert all(torch.equal(before[teacher][key], after[teacher][key]) for key in before[teacher])
+    assert not any(torch.equal(before[student][key], after[student][key]) for key in before[student])
+
+
+def test_eq_3_a_step_draws_three_labelled_views_and_a_fresh_pool_batch_for_each_stage():
+    calls = []
+
+    def feed(rows, view, generator):
+        calls.append((view, rows.tolist()))
+        return rows
+
+    step = Step(0, settings(), ROWS, feed)
+    inputs, labels = step.source()
+    assert [view for view, _ in calls] == ["original", "weak", "strong"]
+    assert torch.equal(labels, ROWS.labels[inputs])
+    first, second = step.pool(1)[0].tolist(), step.pool(2)[0].tolist()
+    assert calls[3:] == [("weak", first), ("strong", first), ("weak", second), ("strong", second)]
+    assert first != second
+    assert set(first + second) == set(ROWS.pool.tolist())
+
+
+def test_an_epoch_is_one_pass_over_the_source_unless_the_run_is_short():
+    rows = dataclasses.replace(ROWS, source=torch.arange(800))
+    assert schedule(settings(), rows) == (5000, 50)
+    assert schedule(settings(steps=200), rows) == (200, 10)
+    drawn = torch.cat([take(rows.source, start, 16, seed=1, stream=0) for start in range(0, 800, 16)])
+    assert drawn.sort().values.tolist() == list(range(800))

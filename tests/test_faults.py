@@ -1,0 +1,117 @@
+"""Runs that are killed, interrupted, or short of disk or memory."""
+
+import errno
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from bvcr import BvcrError
+from bvcr.train import Run, train
+from bvcr.train.loop import Loop
+from bvcr_export import export
+from helpers import COLOURS, same_weights, save_noisy, script, tiny_flags, train_tiny
+
+
+def stop_at(monkeypatch, stop, error):
+    step = Loop.step
+
+    def failing(self, number):
+        if number == stop:
+            monkeypatch.setattr(Loop, "step", step)
+            raise error
+        return step(self, number)
+
+    monkeypatch.setattr(Loop, "step", failing)
+
+
+def start_training(domains, out, *flags):
+    arguments = [script("bvcr-train"), f"--data={domains}", "--target=field", "--device=cpu", f"--out={out}"]
+    return subprocess.Popen([*arguments, *flags], stderr=subprocess.PIPE, text=True)
+
+
+def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(domains):
+    Path("often.toml").write_text("checkpoint_seconds = 0\nthreshold = 0.3")
+    run = Run(Path("killed"))
+    with start_training(domains, run.path, "--config=often.toml", *tiny_flags("paper", steps=40)) as process:
+        while not run.checkpoint_file.exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(BvcrError, match="Another process"):
+                train(resume=run.path, device="cpu", quiet=True)
+        finally:
+            process.kill()
+    assert not run.finished
+    train(resume=True, device="cpu", quiet=True)
+    assert same_weights(run, train_tiny("paper", data=domains, steps=40, threshold=0.3))
+    assert not run.checkpoint_file.exists()
+
+
+@pytest.mark.parametrize("recipe", ["fast", "tune"])
+@pytest.mark.parametrize("stop", [0, 3])
+def test_ctrl_c_says_how_to_resume_and_loses_nothing(domains, monkeypatch, capsys, recipe, stop):
+    options = {"data": domains, "checkpoint_seconds": 0, "quiet": False}
+    stop_at(monkeypatch, stop, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(recipe, out="run", **options)
+    assert "bvcr-train --resume run" in capsys.readouterr().err
+    resumed = train_tiny(recipe, out="run", resume=True, **options)
+    assert ("Resuming after step 3" in capsys.readouterr().err) == bool(stop)
+    assert same_weights(resumed, train_tiny(recipe, **options))
+
+
+def test_resume_refuses_other_settings_or_images(own_domains, monkeypatch):
+    stop_at(monkeypatch, 2, torch.OutOfMemoryError())
+    with pytest.raises(BvcrError, match="Out of memory"):
+        train_tiny(data=own_domains)
+    with pytest.raises(BvcrError, match="other arguments"):
+        train_tiny(data=own_domains, resume=True, seed=1)
+    save_noisy(own_domains / "studio/red/red0.png", COLOURS["red"], 77)
+    with pytest.raises(BvcrError, match="have changed"):
+        train(resume=True, quiet=True)
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint_and_model_whole(domains, run, monkeypatch):
+    stop_at(monkeypatch, 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(data=domains, out="run", checkpoint_seconds=0)
+    Path("model.onnx").write_text("earlier")
+    checkpoint = Path("run/checkpoint.safetensors").read_bytes()
+    write_bytes = Path.write_bytes
+
+    def half_written(path, content):
+        if len(content) > 1000 and b'"images":{"dtype"' not in content[:100]:
+            write_bytes(path, content[:1000])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write_bytes(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", half_written)
+    with pytest.raises(BvcrError, match=r"checkpoint\.safetensors: No space left"):
+        train(resume="run", quiet=True)
+    with pytest.raises(BvcrError, match=r"model\.onnx: No space left"):
+        export("model.onnx", run, quiet=True)
+    assert Path("run/checkpoint.safetensors").read_bytes() == checkpoint
+    assert Path("model.onnx").read_text() == "earlier"
+    assert not list(Path().rglob("*.part"))
+
+
+def test_a_new_run_never_overwrites_a_folder(domains, run):
+    with pytest.raises(BvcrError, match="is in use"):
+        train_tiny(data=domains, out=run.path)
+
+
+def test_two_runs_at_once_fill_one_cache(domains, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("BVCR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    processes = [start_training(domains, out, *tiny_flags()) for out in ("a", "b")]
+    for process in processes:
+        said = process.communicate()[1]
+        assert process.returncode == 0, said
+    assert same_weights(Run(Path("a")), Run(Path("b")))
+    assert train_tiny(data=domains).metrics["accuracy"] == run.metrics["accuracy"]

@@ -1,0 +1,171 @@
+import io
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageDraw
+
+from bvcr import images
+from bvcr.errors import ImageError
+from bvcr.folders import find_images
+from bvcr.images import load_image
+
+SIZE = 32
+seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+def picture():
+    y, x = np.mgrid[:96, :128]
+    return Image.fromarray(np.stack([x * 2, y * 2, 255 - x - y], axis=2).astype(np.uint8))
+
+
+def difference(path, reference):
+    return np.abs(load_image(path, SIZE).astype(int) - load_image(reference, SIZE)).mean()
+
+
+def write_png(path, width, height, depth, colour_type, rows):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row for row in rows))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        ("RGB", "JPEG", {"progressive": True}),
+        ("CMYK", "JPEG", {}),
+        ("RGBA", "PNG", {}),
+        ("P", "PNG", {}),
+        ("RGB", "PNG", {"icc_profile": ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()}),
+        ("RGB", "PNG", {"icc_profile": b"not a profile"}),
+        ("RGB", "WEBP", {}),
+        ("RGB", "AVIF", {}),
+        ("RGB", "GIF", {"save_all": True, "append_images": [Image.new("RGB", (128, 96))]}),
+        ("RGB", "BMP", {}),
+        ("RGB", "TIFF", {"compression": "tiff_lzw"}),
+        ("CMYK", "TIFF", {}),
+    ],
+)
+def test_the_same_picture_in_any_form_under_a_wrong_name(mode, format, options):
+    picture().convert(mode).save("wrong.JPG", format, **options)
+    assert difference("wrong.JPG", picture()) < 3
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_undone(format, orientation):
+    upright = np.array(picture())
+    across = upright.transpose(1, 0, 2)
+    stored = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]]
+    stored += [across, across[::-1], across[::-1, ::-1], across[:, ::-1]]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(stored[orientation - 1]).save("turned", format, exif=exif)
+    assert difference("turned", picture()) < 3
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_16_bit_files_keep_their_brightness(tmp_path, bits, mode):
+    reference = picture().convert(mode)
+    wide = (np.array(reference) / 255 * (2**bits - 1)).round().astype(">u2")
+    write_png(tmp_path / "wide.png", 128, 96, 16, 0 if mode == "L" else 2, [row.tobytes() for row in wide])
+    assert difference("wide.png", reference) < 1
+
+
+@pytest.mark.parametrize("scale", [np.uint16(16), np.int32(257), np.float32(1 / 255)])
+def test_wide_grey_tiffs(scale):
+    grey = picture().convert("L")
+    Image.fromarray(np.array(grey) * scale).save("wide.tif")
+    assert difference("wide.tif", grey) < 1
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("ink", ["black", "white"])
+def test_line_art_on_a_transparent_ground_is_black_on_white(mode, ink):
+    art, expected = Image.new("RGBA", (64, 64)), Image.new("RGB", (64, 64), "white")
+    ImageDraw.Draw(art).ellipse((8, 8, 56, 56), outline=ink, width=4)
+    ImageDraw.Draw(expected).ellipse((8, 8, 56, 56), outline="black", width=4)
+    art.convert(mode).save("art.png")
+    assert difference("art.png", expected) < 1
+
+
+def test_a_white_object_with_a_dark_outline_is_not_inverted():
+    art = Image.new("RGBA", (64, 64))
+    ImageDraw.Draw(art).ellipse((4, 4, 60, 60), fill="white", outline="black", width=1)
+    assert load_image(art, SIZE)[16, 16].tolist() == [255, 255, 255]
+
+
+def test_a_200_megapixel_photo():
+    Image.new("L", (16320, 12240), 90).save("huge.jpg")
+    assert abs(load_image("huge.jpg", SIZE).mean() - 90) < 2
+
+
+@seeded
+@given(
+    size=st.sampled_from([(1, 1), (1, 9000), (9000, 2)])
+    | st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    level=st.integers(0, 255),
+    mode=st.sampled_from(["L", "LA", "RGB", "RGBA"]),
+    format=st.sampled_from(["PNG", "TIFF"]),
+)
+def test_a_flat_picture_of_any_shape_keeps_its_level(size, level, mode, format):
+    Image.new("L", size, level).convert(mode).save("flat", format)
+    assert np.array_equal(load_image("flat", SIZE), np.full((SIZE, SIZE, 3), level))
+
+
+@seeded
+@given(format=st.sampled_from(["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]), kept=st.floats(0, 0.9))
+def test_a_truncated_file_is_an_error_and_never_a_picture(tmp_path, format, kept):
+    whole = io.BytesIO()
+    picture().save(whole, format)
+    (tmp_path / "cut").write_bytes(whole.getvalue()[: int(kept * whole.tell())])
+    with pytest.raises(ImageError):
+        load_image("cut", SIZE)
+
+
+def test_unreadable_files_are_named_for_their_cause(tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    (tmp_path / "logo.svg").write_text("<svg/>")
+    picture().save("postscript.jpg", "EPS")
+    write_png(tmp_path / "bomb.png", 90_000, 90_000, 1, 0, [b""])
+    with open("vast.jpg", "wb") as vast:
+        vast.truncate(images.MAX_FILE_BYTES + 1)
+    os.mkfifo("pipe.jpg")
+    causes = {
+        "empty.jpg": "empty file",
+        "logo.svg": "SVG",
+        "postscript.jpg": "not an image",
+        "bomb.png": "300 megapixels",
+        "vast.jpg": "2 GiB",
+        "pipe.jpg": "not a regular file",
+        "absent.jpg": "No such file",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(ImageError, match=cause):
+            load_image(name, SIZE)
+
+
+def test_finding_images_passes_over_litter_and_loops_and_reports_the_rest(tmp_path):
+    wanted = ["a/b/deep.PNG", "a/no extension", "a/wrong.txt", "é 猫.png", os.fsdecode(b"\xff.png")]
+    litter = ["._x.png", ".DS_Store", "Thumbs.db", "__MACOSX/x.png", ".ipynb_checkpoints/x.png"]
+    for name in wanted + litter:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        picture().save(tmp_path / "in" / name, "PNG")
+    (tmp_path / "in/notes.txt").write_text("notes")
+    (tmp_path / "in/a/loop").symlink_to(tmp_path / "in")
+    (tmp_path / "in/link").symlink_to(tmp_path / "in/a/b")
+    (tmp_path / "in/gone.jpg").symlink_to(tmp_path / "nowhere")
+    others = []
+    found = list(find_images("in", others.append))
+    assert found == sorted(f"in/{name}" for name in [*wanted, "link/deep.PNG", "gone.jpg"])
+    assert others == ["in/notes.txt"]

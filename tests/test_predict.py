@@ -1,0 +1,144 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from bvcr import BvcrError, Classifier, runtime
+from bvcr.cli import predict
+from helpers import COLOURS, command, parse_csv, save_noisy, script
+
+
+@pytest.fixture(autouse=True)
+def _default_model(model_file, _work_in_an_empty_folder):
+    shutil.copy(model_file, "model.onnx")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(predict.main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_every_file_gets_a_row_and_a_bad_one_does_not_stop_the_rest():
+    odd_name = os.fsdecode(b"in/\xff.png")
+    for seed, (name, colour) in enumerate(
+        {"in/a.png": "red", "in/c/d.png": "blue", odd_name: "green"}.items()
+    ):
+        save_noisy(Path(name), COLOURS[colour], seed)
+    Path("in/b.jpg").touch()
+    result = command("bvcr-predict", "in", "absent.png", "--device=cpu")
+    assert result.returncode == 1
+    assert "on cpu" in result.stderr
+    assert [(row["path"], row["label"], row["error"]) for row in parse_csv(result.stdout)] == [
+        ("in/a.png", "red", ""),
+        ("in/b.jpg", "", "empty file"),
+        ("in/c/d.png", "blue", ""),
+        (odd_name, "green", ""),
+        ("absent.png", "", "No such file or directory"),
+    ]
+
+
+def test_top_k_and_min_confidence_in_json_lines(domains):
+    expected = Classifier().predict(domains / "field")
+    threshold = sorted(answer.confidence for answer in expected)[10]
+    result = invoke(domains / "field", "--top-k=9", f"--min-confidence={threshold}", "--output=out/all.jsonl")
+    assert (result.exit_code, result.stdout) == (0, "")
+    rows = [json.loads(line) for line in Path("out/all.jsonl").read_text().splitlines()]
+    assert [row["uncertain"] for row in rows] == [answer.confidence < threshold for answer in expected]
+    assert [(row["label"], row["label_2"], row["label_3"]) for row in rows] == [
+        tuple(label for label, _ in answer.top) for answer in expected
+    ]
+    assert "label_4" not in rows[0]
+
+
+def test_answers_do_not_depend_on_the_batch_or_on_how_the_image_is_given(domains):
+    paths = sorted(domains.glob("field/*/*1.png"))
+    alone = [Classifier(batch_size=1).predict(path)[0].confidence for path in paths]
+    together = Classifier(batch_size=4).predict(map(Image.open, paths))
+    assert [answer.confidence for answer in together] == pytest.approx(alone, abs=1e-5)
+
+
+def test_names_stay_text_in_a_spreadsheet():
+    save_noisy(Path("=cmd.png"), COLOURS["red"], 0)
+    save_noisy(Path("a;=1.png"), COLOURS["red"], 0)
+    lines = invoke("=cmd.png", "a;=1.png").stdout.splitlines()
+    assert lines[1].startswith("'=cmd.png,red,")
+    assert lines[2].startswith('"a;=1.png","red"')
+
+
+def test_a_terminal_gets_a_table_with_names_as_text():
+    save_noisy(Path("[bold]\x1bc.png"), COLOURS["red"], 0)
+    reader, writer = os.openpty()
+    subprocess.run([script("bvcr-predict"), "."], stdout=writer, stderr=subprocess.DEVNULL, check=True)
+    shown = os.read(reader, 4096).decode()
+    os.close(reader)
+    os.close(writer)
+    assert "./[bold]\\x1bc.png" in shown
+    assert "path,label" not in shown
+
+
+def test_a_closed_pipe_ends_quietly(domains):
+    arguments = [script("bvcr-predict"), *[domains] * 20]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        assert [line.split()[0] for line in process.stderr] == ["Classifying"]
+
+
+def test_prediction_and_help_import_no_torch(domains):
+    program = (
+        "import sys, bvcr.cli.train, bvcr_export.cli, bvcr_app.cli, bvcr.cli.predict as predict;"
+        "assert not {'onnxruntime', 'numpy', 'gradio'} & set(sys.modules);"
+        "predict.main(sys.argv[1:], standalone_mode=False);"
+        "assert not {'torch', 'timm', 'onnx'} & set(sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", program, domains], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_cuda_session_that_falls_back_is_reported_as_the_cpu(monkeypatch):
+    create = runtime._create
+    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(runtime, "_create", lambda path, use_cuda: create(path, False))
+    assert Classifier().device == "cpu"
+    result = invoke(".", "--device=cuda")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "CUDA was asked for" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({}, "not one that bvcr-export wrote"),
+        ({"bvcr": '{"format_version": 2}'}, "version 2"),
+        ({"bvcr": "["}, "damaged"),
+    ],
+)
+def test_a_foreign_or_newer_model_is_refused_by_name(metadata, message):
+    model = onnx.load("model.onnx")
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "other.onnx")
+    with pytest.raises(BvcrError, match=f"other.onnx.*{message}"):
+        Classifier("other.onnx")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "Missing argument"),
+        ([".", "--output=model.onnx"], 2, "must end in .csv or .jsonl"),
+        ([".", "--min-confidence=90"], 2, "not in the range"),
+        (["."], 1, "No images in"),
+        ([".", "--model=absent.onnx"], 1, "No model at absent.onnx"),
+        ([".", "--model=cut.onnx"], 1, "cut.onnx is damaged"),
+    ],
+)
+def test_failures_have_a_message_and_a_status(arguments, status, message):
+    Path("cut.onnx").write_bytes(Path("model.onnx").read_bytes()[:5000])
+    result = invoke(*arguments)
+    assert result.exit_code == status
+    assert message in result.stderr

@@ -1,0 +1,180 @@
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from bvcr import BvcrError
+from bvcr.train import Run, train
+from bvcr.train.backbones import load_backbone
+from bvcr.train.feeds import CachedViews
+from bvcr.train.fitting import check_not_collapsed
+from bvcr.train.recipes import resolve_settings
+from bvcr.train.tensor_files import read_tensors
+from helpers import (
+    COLOURS,
+    command,
+    read_csv,
+    same_weights,
+    save_noisy,
+    tiny_flags,
+    tiny_settings,
+    train_tiny,
+)
+
+RECIPES = ["fast", "tune", "paper"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_changing_the_pools_hidden_labels_changes_no_weight(own_domains, recipe):
+    Path("labels.csv").write_text("path,label\n" + "".join(f"{c}/{c}0.png,{c}\n" for c in COLOURS))
+    options = {"data": own_domains, "labeled": "labels.csv", "threshold": 0}
+    honest = train_tiny(recipe, **options)
+    rng = random.Random(0)
+    for path in sorted((own_domains / "field").glob("*/*[1-9].png")):
+        path.rename(own_domains / "field" / rng.choice(list(COLOURS)) / f"{rng.random()}.png")
+    shuffled = train_tiny(recipe, **options)
+    assert read_csv(honest.path / "held_out.csv") != read_csv(shuffled.path / "held_out.csv")
+    assert same_weights(honest, shuffled)
+    # The comparison can fail: the pool's pixels do reach the weights.
+    save_noisy(own_domains / "field/red/new.png", COLOURS["red"], 99, haze=0.3)
+    assert not same_weights(honest, train_tiny(recipe, **options))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("switch", ["intra_weight", "inter_weight"])
+def test_each_consistency_loss_moves_the_weights(domains, recipe, switch):
+    options = {"data": domains, "threshold": 0, "steps": 2}
+    assert not same_weights(train_tiny(recipe, **options), train_tiny(recipe, **options, **{switch: 0}))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"shots": 0}, {"method": "st"}, {"recipe": "tune"}, {"cached_views": 0}]
+)
+def test_it_learns(domains, options):
+    metrics = train_tiny(data=domains, **options).metrics
+    assert metrics["accuracy"] > 95
+    assert metrics["baseline_accuracy"] > 95
+
+
+def test_the_paper_recipe_trains_two_unshared_networks(domains):
+    run = train_tiny("paper", data=domains, steps=40, learning_rate=3e-3, head_learning_rate=3e-3)
+    assert run.metrics["accuracy"] > 90
+    weights = read_tensors(run.weights_file)
+    start = read_tensors(tiny_settings("paper")["weights"])["conv1.0.weight"]
+    source, target = (weights[f"branches.{name}.upper.conv1.0.weight"] for name in ("source", "target"))
+    assert len(torch.stack([start, source, target]).unique(dim=0)) == 3
+
+
+def test_the_paper_recipe_has_the_published_settings():
+    paper = resolve_settings({"recipe": "paper"}, "cpu")
+    assert (paper.backbone, paper.image_size, paper.epochs, paper.seed) == ("resnet34.tv_in1k", 224, 100, 123)
+    assert (paper.optimizer, paper.learning_rate, paper.momentum) == ("sgd", 5e-4, 0.95)
+    assert (paper.threshold, paper.intra_weight, paper.final_temperature, paper.warm_start) == (
+        0.9,
+        1,
+        1.5,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [("resnet34.tv_in1k", 512), ("vgg16.tv_in1k", 4096), ("alexnet", 4096)]
+)
+def test_the_papers_backbones_build(name, width):
+    assert load_backbone(name, 64, "all", pretrained=False).width == width
+
+
+def test_cutting_a_backbone_does_not_change_its_features():
+    pixels = torch.randint(256, (2, 32, 32, 3))
+    cuts = [
+        load_backbone("test_vit", 32, cut, pretrained=True, weights=tiny_settings()["weights"])
+        for cut in (0, 2)
+    ]
+    torch.testing.assert_close(*(cut.upper(cut.trunk(pixels)) for cut in cuts))
+
+
+def test_a_second_run_uses_the_cache_but_never_for_a_changed_image(own_domains, monkeypatch):
+    first = train_tiny(data=own_domains)
+    computed, compute = [], CachedViews._compute
+
+    def counted(self, pixels, *rest):
+        computed.append(len(pixels))
+        return compute(self, pixels, *rest)
+
+    monkeypatch.setattr(CachedViews, "_compute", counted)
+    second = train_tiny(data=own_domains)
+    assert not computed
+    assert first.path != second.path
+    assert same_weights(first, second)
+    changed = read_csv(first.path / "held_out.csv")[0]["path"]
+    save_noisy(Path(changed), COLOURS["red"], 12345, haze=0.3)
+    answers = read_csv(train_tiny(data=own_domains, shots=0).path / "predictions.csv")
+    assert computed == [1, 1]
+    assert [row["label"] for row in answers if row["path"] == changed] == ["red"]
+
+
+def test_a_diverged_run_fails_and_stays_unfinished(domains):
+    with pytest.raises(BvcrError, match="diverged"):
+        train_tiny("paper", data=domains, learning_rate=1e6, head_learning_rate=1e6, out="run")
+    assert not Run(Path("run")).finished
+
+
+def test_one_class_for_the_whole_pool_is_a_collapse_unless_the_baseline_agrees():
+    one_class, varied = torch.eye(3)[[0] * 30], torch.eye(3).repeat(10, 1)
+    check_not_collapsed(one_class, one_class)
+    check_not_collapsed(varied, varied)
+    with pytest.raises(BvcrError, match="collapsed: 100%"):
+        check_not_collapsed(one_class, varied)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"treshold": 0.5}, "Did you mean 'threshold'"),
+        ({"threshold": 90}, "threshold = 90"),
+        ({"steps": 0}, "steps = 0"),
+        ({"backbone": "resnet3"}, "Unknown backbone.*Similar"),
+        ({"backbone": "test_resnet"}, "does not hold weights for test_resnet"),
+        ({"weights": "absent.safetensors"}, "no file"),
+        ({"config": "absent.toml"}, "Cannot read the settings"),
+    ],
+)
+def test_wrong_settings_are_named(domains, options, message):
+    with pytest.raises(BvcrError, match=message):
+        train_tiny(data=domains, **options)
+
+
+def test_keywords_win_over_the_config_file_whose_paths_start_beside_it(domains):
+    Path("setup").mkdir()
+    shutil.copy(tiny_settings()["weights"], "setup/vit.safetensors")
+    Path("setup/run.toml").write_text(
+        '\ufeffbackbone = "test_vit"\nweights = "vit.safetensors"\nsteps = 9\nseed = 5'
+    )
+    run = train(data=domains, target="field", config="setup/run.toml", image_size=32, steps=2, recipe="fast")
+    assert (run.plan.settings.steps, run.plan.settings.seed) == (2, 5)
+
+
+def test_weights_that_cannot_be_downloaded_are_an_error(domains, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    result = command("bvcr-train", "--data", domains, "--target", "field")
+    assert result.returncode == 1
+    assert "Cannot get pretrained weights" in result.stderr
+    assert "--weights FILE" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_with_no_data_the_command_trains_on_the_sample_and_says_so():
+    result = command("bvcr-train", "--target", "clipart", "--shots", "3", *tiny_flags())
+    assert (result.returncode, result.stdout) == (0, "")
+    for said in (
+        "built-in sample",
+        "24 labelled",
+        "Recipe   fast",
+        "Device",
+        "Accuracy",
+        "Next: bvcr-export",
+    ):
+        assert said in result.stderr
+    assert Run.newest(finished=True).metrics["sample"] is True
