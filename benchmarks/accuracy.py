@@ -1,0 +1,187 @@
+"""Prints the tables of docs/accuracy.md."""
+
+import statistics
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import click
+import torch
+
+from bvcr.cli.common import Command, device_option
+from bvcr.console import Reporter
+from bvcr.folders import find_images
+from bvcr.train.backbones import load_backbone
+from bvcr.train.data.listing import list_files, resolve_request
+from bvcr.train.data.task import Task, split
+from bvcr.train.devices import choose_device, describe
+from bvcr.train.fitting import fit
+from bvcr.train.inputs import read_images
+from bvcr.train.recipes import read_config, resolve_settings
+from bvcr.train.scoring import score, scored_rows
+from hard_cases import HARD_CASES, Materials
+
+Metrics = dict[str, Any]
+# Data set, source, target, shots.
+TASKS = {
+    "wa1": ("office31", "webcam", "amazon", 1),
+    "da1": ("office31", "dslr", "amazon", 1),
+    "wa3": ("office31", "webcam", "amazon", 3),
+    "da3": ("office31", "dslr", "amazon", 3),
+    "cartoon": ("pacs", "photo", "cartoon", 3),
+    "sketch": ("pacs", "photo", "sketch", 3),
+}
+STRANGERS = {"office31": "pacs/cartoon", "pacs": "office31/webcam"}
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    choices: dict[str, Any]
+    seeds: int
+    device: torch.device
+
+    def measure(
+        self, name: str, *, no_labels: bool = False, case: Callable[[Materials], Task] | None = None
+    ) -> list[Metrics]:
+        """The same steps as bvcr-train, less the run folder, once for each seed."""
+        data_set, source, target, shots = TASKS[name]
+        reporter = Reporter()
+        request = resolve_request(
+            data=self.data / data_set,
+            sources=[source],
+            target=target,
+            shots=0 if no_labels else shots,
+            labeled=None,
+            splits=self.data / "splits/office" if data_set == "office31" else None,
+        )
+        listing = list_files(request, (), reporter)
+        strangers = list(find_images(self.data / STRANGERS[data_set])) if case else []
+        base = resolve_settings(self.choices, self.device.type)
+        backbone = load_backbone(
+            base.backbone, base.image_size, base.tuned_blocks, pretrained=True, weights=base.weights
+        )
+        results = []
+        with read_images(listing.paths + strangers, backbone, base, reporter) as reader:
+            for seed in range(self.seeds):
+                settings = resolve_settings({**self.choices, "seed": seed}, self.device.type)
+                task, held_out = split(listing, reader.store.digests, seed)
+                if case:
+                    task = case(Materials(task, held_out, strangers, Random(seed)))
+                inputs = reader.inputs(task, self.device, reporter)
+                with tempfile.TemporaryDirectory() as scratch:
+                    fitted = fit(
+                        backbone, inputs, settings, self.device, Path(scratch, "checkpoint"), reporter
+                    )
+                positions, labels = scored_rows(task, held_out)
+                confidence, answers = fitted.probabilities[positions].max(dim=1)
+                sure = confidence >= 0.9
+                kept = {"kept": sure, "kept_right": (answers == labels)[sure]}
+                results.append(
+                    score(fitted, task, held_out)
+                    | {key: 100 * float(x.float().mean()) for key, x in kept.items()}
+                )
+        return results
+
+
+def title(name: str, *, with_shots: bool = True) -> str:
+    _, source, target, shots = TASKS[name]
+    return f"{source}→{target}" + (f", {shots}-shot" if with_shots else "")
+
+
+def spread(runs: list[Metrics], key: str) -> str:
+    values = [run[key] for run in runs]
+    return (
+        f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+        if values[1:]
+        else f"{values[0]:.1f}"
+    )
+
+
+def gain(runs: list[Metrics]) -> str:
+    return f"{statistics.mean(run['accuracy'] - run['baseline_accuracy'] for run in runs):+.1f}"
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    click.echo("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        click.echo("| " + " | ".join(row) + " |")
+
+
+def accuracy_cells(runs: list[Metrics]) -> list[str]:
+    return [spread(runs, "baseline_accuracy"), spread(runs, "accuracy"), gain(runs)]
+
+
+def confidence_cells(runs: list[Metrics]) -> list[str]:
+    estimated = [(run["estimate"], run["accuracy"]) for run in runs if run["estimate"]]
+    covered = sum(estimate["low"] <= truth <= estimate["high"] for estimate, truth in estimated)
+    return [
+        *(spread(runs, key) for key in ("calibration_error", "kept", "kept_right")),
+        ", ".join(f"{estimate['low']:.0f} to {estimate['high']:.0f}" for estimate, _ in estimated),
+        f"{covered} of {len(estimated)}",
+    ]
+
+
+@click.command(cls=Command)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--table", "tables", multiple=True, type=click.Choice(["main", "zero-shot", "hard"]), help="Default: all."
+)
+@click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)), help="Default: all.")
+@click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True)
+@click.option("--recipe", default="fast", show_default=True)
+@click.option("--backbone")
+@click.option("--image-size", type=int)
+@click.option("--config", type=click.Path(path_type=Path))
+@device_option
+def main(
+    data: Path,
+    tables: tuple[str, ...],
+    tasks: tuple[str, ...],
+    seeds: int,
+    config: Path | None,
+    device: str,
+    **flags: Any,
+) -> None:
+    """DATA holds office31/, pacs/ and splits/office/."""
+    choices = (read_config(config) if config else {}) | {
+        name: value for name, value in flags.items() if value
+    }
+    bench = Bench(data.absolute(), choices, seeds, choose_device(device))
+    names = tasks or tuple(TASKS)
+    click.echo(f"{choices}, {seeds} seed(s), {describe(bench.device)}, torch {torch.__version__}")
+    if not tables or "main" in tables:
+        runs = {name: bench.measure(name) for name in names}
+        print_table(["Task", "S+T", "BVCR", "Gain"], ([title(n), *accuracy_cells(runs[n])] for n in names))
+        print_table(
+            [
+                "Task",
+                "Calibration error",
+                "Kept at 0.9",
+                "Right, of those",
+                "Estimated intervals",
+                "Cover the truth",
+            ],
+            ([title(name), *confidence_cells(runs[name])] for name in names),
+        )
+    if not tables or "zero-shot" in tables:
+        pairs = {title(name, with_shots=False): name for name in names}
+        print_table(
+            ["Task", "Source only", "BVCR", "Gain"],
+            ([pair, *accuracy_cells(bench.measure(name, no_labels=True))] for pair, name in pairs.items()),
+        )
+    if not tables or "hard" in tables:
+        print_table(
+            ["Gain over S+T", *map(title, names)],
+            (
+                [label, *(gain(bench.measure(name, case=case)) for name in names)]
+                for label, case in HARD_CASES.items()
+            ),
+        )
+
+
+if __name__ == "__main__":
+    main()
