@@ -1,9 +1,11 @@
 """The one way from a file to pixels, for training, prediction and the app."""
 
+import contextlib
 import functools
 import io
 import os
 import stat
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -27,6 +29,9 @@ pi_heif.register_heif_opener(thumbnails=False)
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
+# A huge image can take gigabytes to decode, which must not be multiplied by the threads.
+_HUGE_PIXELS = 50_000_000
+_ONE_AT_A_TIME = threading.Lock()
 _TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -47,9 +52,10 @@ def load_image(source: ImageSource, size: int) -> Pixels:
         with _open(source) as image:
             # JPEG can decode at a fraction of its size; the margin keeps the resize as sharp.
             image.draft(None, (size * 3 // 2, size * 3 // 2))
-            if _has_16_bit_colour(image):
-                return _to_pixels(_narrow_colour(image, lambda: _open(source)), size)
-            return _to_pixels(image, size)
+            with _ONE_AT_A_TIME if image.width * image.height > _HUGE_PIXELS else contextlib.nullcontext():
+                if _has_16_bit_colour(image):
+                    return _to_pixels(_narrow_colour(image, lambda: _open(source)), size)
+                return _to_pixels(image, size)
     except ImageError:
         raise
     except UnidentifiedImageError as error:

@@ -44,6 +44,7 @@ def _has_cuda_device() -> bool:
 
 
 def _create(path: Path, use_cuda: bool) -> ort.InferenceSession:
+    content = path.read_bytes()  # ONNX Runtime cannot open a path that is not valid UTF-8.
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = min(core_count(), 16)
@@ -56,7 +57,7 @@ def _create(path: Path, use_cuda: bool) -> ort.InferenceSession:
         if use_cuda:
             ort.preload_dlls()
         try:
-            session = ort.InferenceSession(str(path), options, providers=[cuda, _CPU] if use_cuda else [_CPU])
+            session = ort.InferenceSession(content, options, providers=[cuda, _CPU] if use_cuda else [_CPU])
         except Exception as error:  # Its exception types share no base class.
             reason = " ".join(str(error).rpartition("failed:")[2].split())
             raise BvcrError(f"{path} is damaged or is not an ONNX model: {reason}") from error

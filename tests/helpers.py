@@ -14,7 +14,7 @@ from bvcr.train.tensor_files import read_tensors
 
 CHECKOUT = Path(__file__).parent.parent
 COLOURS = {"blue": (40, 60, 200), "green": (40, 180, 60), "red": (200, 50, 40)}
-PER_CLASS = 12
+PER_CLASS = 30
 
 
 def save_noisy(path, colour, seed, haze=0.0):

@@ -149,8 +149,8 @@ def remove(root, *folders):
     [
         (lambda root: None, {"target": "feild"}, "Did you mean 'field'"),
         (lambda root: None, {"source": "field"}, "both a source and the target"),
-        (lambda root: None, {"shots": 13}, "12 distinct.*Lower --shots"),
-        (lambda root: None, {"shots": 12}, "no unlabelled image"),
+        (lambda root: None, {"shots": 31}, "30 distinct.*Lower --shots"),
+        (lambda root: None, {"shots": 30}, "no unlabelled image"),
         (lambda root: None, {"shots": 1, "labeled": "."}, "does not go with --shots"),
         (lambda root: (root / "studio/pink").mkdir(), {}, "pink has no images"),
         (lambda root: (root / "field/green").rename(root / "field/gren"), {}, "Did you mean 'green'"),

@@ -91,3 +91,14 @@ def test_a_damaged_or_newer_run_is_refused(run, name, content, message):
 def test_with_no_run_it_says_what_to_do():
     with pytest.raises(BvcrError, match="Run bvcr-train"):
         export()
+
+
+def test_names_that_are_not_utf_8_survive_training_export_and_prediction(own_domains):
+    odd = os.fsdecode(b"caf\xe9")
+    for domain in own_domains.iterdir():
+        (domain / "red").rename(domain / odd)
+    root = own_domains.rename(odd)
+    run = train_tiny(data=root, out=f"run {odd}")
+    assert odd in {row["label"] for row in read_csv(run.path / "predictions.csv")}
+    model = export(f"{odd}.onnx", run, quiet=True).path
+    assert Classifier(model).predict(root / "field" / odd)[0].label == odd

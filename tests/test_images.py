@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+from helpers import CHECKOUT
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw
@@ -103,6 +104,11 @@ def test_a_white_object_with_a_dark_outline_is_not_inverted():
     art = Image.new("RGBA", (64, 64))
     ImageDraw.Draw(art).ellipse((4, 4, 60, 60), fill="white", outline="black", width=1)
     assert load_image(art, SIZE)[16, 16].tolist() == [255, 255, 255]
+
+
+def test_heic():
+    # `picture()`, stored on its side. The plugin only decodes, so this one file is kept ready-made.
+    assert difference(CHECKOUT / "tests/stored/picture.heic", picture()) < 3
 
 
 def test_a_200_megapixel_photo():

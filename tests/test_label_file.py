@@ -72,7 +72,7 @@ def test_a_path_that_fits_two_files_is_refused():
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     name=st.text("ab=+-@'\",; \t\\é猫\udcff", min_size=1, max_size=8),
-    label=st.text("ab=+-@'\",;é猫", min_size=1, max_size=8),
+    label=st.text("ab=+-@'\",;é猫\u200c", min_size=1, max_size=8),
 )
 def test_predictions_read_back_as_labels(name, label):
     Path(f"{name}.png").touch()

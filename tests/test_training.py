@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bvcr import BvcrError
-from bvcr.train import Run, train
+from bvcr.train import Run, loop, train
 from bvcr.train.backbones import load_backbone
 from bvcr.train.feeds import CachedViews
 from bvcr.train.fitting import check_not_collapsed
@@ -65,6 +65,19 @@ def test_the_paper_recipe_trains_two_unshared_networks(domains):
     start = read_tensors(tiny_settings("paper")["weights"])["conv1.0.weight"]
     source, target = (weights[f"branches.{name}.upper.conv1.0.weight"] for name in ("source", "target"))
     assert len(torch.stack([start, source, target]).unique(dim=0)) == 3
+
+
+@pytest.mark.parametrize(
+    ("recipe", "dtype"), [("fast", torch.float16), ("tune", torch.bfloat16), ("paper", torch.bfloat16)]
+)
+def test_mixed_precision_reaches_every_weight(domains, monkeypatch, recipe, dtype):
+    options = {"data": domains, "steps": 2, "weight_decay": 0, "learning_rate": 0.01, "threshold": 0}
+    untrained = train_tiny(recipe, **options | {"learning_rate": 0, "head_learning_rate": 0})
+    monkeypatch.setattr(loop, "training_dtype", lambda device: dtype)
+    before, after = (read_tensors(run.weights_file) for run in (untrained, train_tiny(recipe, **options)))
+    matrices = [name for name in before if name.startswith("branches.") and before[name].ndim > 1]
+    assert matrices
+    assert not [name for name in matrices if torch.equal(before[name], after[name])]
 
 
 def test_the_paper_recipe_has_the_published_settings():

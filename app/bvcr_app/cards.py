@@ -20,7 +20,7 @@ CSS = """
         border: 1px solid var(--border-color-primary); border-radius: 8px; }
 .card img { width: 96px; height: 96px; margin: 0; border-radius: 6px; flex: none; }
 .card .answer { flex: 1; min-width: 0; }
-.card .file { color: var(--body-text-color-subdued); font-size: 0.85em; }
+.card .file { opacity: 0.7; font-size: 0.85em; }
 .card .guess { display: flex; justify-content: space-between; gap: 8px; margin-top: 4px; }
 .card .file + .guess { font-weight: 600; }
 .card .share { flex: none; }

@@ -8,6 +8,7 @@ from typing import Any
 import timm
 import torch
 import torchvision
+from huggingface_hub import try_to_load_from_cache
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
@@ -140,9 +141,12 @@ def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) ->
     for library in ("huggingface_hub", "timm"):  # They warn of tokens, retries and unused classifier weights.
         logging.getLogger(library).setLevel(logging.ERROR)
     options: dict[str, Any] = {}
-    if weights:
-        options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
     config = timm.get_pretrained_cfg(name)
+    # Once downloaded, weights are read from disk: timm alone would call the hub on every run.
+    hub_id = config.hf_hub_id if config else None
+    file = weights or (try_to_load_from_cache(hub_id, "model.safetensors") if hub_id else None)
+    if isinstance(file, str | Path):
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
     if config and config.fixed_input_size:
         options["img_size"] = image_size  # Resamples the position embedding once, here.
     if name.partition(".")[0] in timm.list_models(module="vision_transformer"):

@@ -61,12 +61,14 @@ def fit(
         _start_heads(model, inputs, baseline, survey)
         estimate = cross_validate(features, strong, rows, settings.seed)
 
+    model.branches.to(device)
     training_rows = survey.rows if survey else rows
-    method = method_class(model.branches, settings, training_rows, survey.guide if survey else None)
-    loop = Loop(
-        method, settings, training_rows, inputs.feed, device, rate_scale=survey.trust if survey else 1
-    )
-    loop.run(checkpoint, reporter)
+    trust = survey.trust if survey else 1
+    if trust:
+        method = method_class(model.branches, settings, training_rows, survey.guide if survey else None)
+        Loop(method, settings, training_rows, inputs.feed, device, rate_scale=trust).run(checkpoint, reporter)
+    else:
+        reporter.say("The pool is too small to adapt to safely, so the model learns from the labels alone.")
 
     logits = predict_logits(model, inputs.feed, rows.pool, "original", device, reporter)
     baseline_probabilities = baseline.logits(features[rows.pool]).softmax(dim=1)

@@ -68,13 +68,17 @@ class Loop:
         """Run each stage of one step, and return the sum of their losses."""
         torch.manual_seed(derive_seed(self._settings.seed, number, 1))  # For dropout.
         cosine = (1 + math.cos(math.pi * number / self._total)) / 2
+        warmup = min(1, (number + 1) / max(1, self._settings.warmup_steps))
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * cosine
+            group["lr"] = rate * warmup * cosine
         stages = self._method.losses(Step(number, self._settings, self._rows, self._feed))
         total = torch.zeros((), device=self._device)
         while True:
             mixed = self._dtype != torch.float32
-            with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed):
+            # Autocast's cache could hand the student a weight that was cast, without gradient, for the teacher.
+            with torch.autocast(
+                self._device.type, self._dtype if mixed else None, mixed, cache_enabled=False
+            ):
                 loss = next(stages, None)
             if loss is None:
                 return total

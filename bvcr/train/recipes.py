@@ -41,12 +41,13 @@ def tune(device: str) -> Settings:
         recipe="tune",
         tuned_blocks=3,
         cached_views=0 if device == "cuda" else 2,
-        steps=100,
-        batch_size=4,
+        steps=90,
+        warmup_steps=10,
+        batch_size=8,
         pool_batch_size=32,
         learning_rate=1.5e-5,
-        threshold=0.55,
-        guide_weight=0.9,
+        threshold=0.7,
+        guide_weight=0.7,
     )
 
 

@@ -40,6 +40,7 @@ class Settings:
     optimizer: Literal["sgd", "adam"]
     learning_rate: Amount
     head_learning_rate: Amount
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
     checkpoint_seconds: Amount = 60

@@ -25,7 +25,7 @@ def read_label_file(file: Path, image_folders: Sequence[Path] = ()) -> dict[str,
     first_lines: dict[str, tuple[int, str]] = {}
     for line, path, label in _rows(file):
         where = f"{file}, line {line}"
-        if not label.isprintable():
+        if any(unicodedata.category(char) in ("Cc", "Cs") for char in label):  # Control codes, stray bytes.
             raise BvcrError(f"{where}: the label '{label}' is not plain UTF-8. Save the file as CSV UTF-8.")
         found = _locate(path, bases, where)
         first_line, first_label = first_lines.setdefault(os.path.realpath(found), (line, label))

@@ -17,7 +17,9 @@ _UNRELATED_BELOW = 0.4
 _SOURCE_MEAN_COUNT = 7
 _ANCHOR_COUNT = 3
 _COVARIANCE_COUNT = 200
-_IMAGES_PER_CLASS_FOR_HALF_TRUST = 10
+_TOO_FEW_IMAGES = 60
+_TOO_FEW_PER_CLASS = 4
+_SPARE_PER_CLASS_FOR_HALF_TRUST = 7
 # Shares.
 _ANCHOR_SHARE = 0.1
 _SOURCE_SCATTER_SHARE = 0.1
@@ -26,10 +28,9 @@ _SHRINKAGE = 0.25
 
 
 def pool_trust(rows: Rows) -> float:
-    """From 0 to 1: a pool with a few images for each class has no shape to learn from."""
-    return len(rows.pool) ** 2 / (
-        len(rows.pool) ** 2 + (_IMAGES_PER_CLASS_FOR_HALF_TRUST * rows.classes) ** 2
-    )
+    """From 0 to 1. In a small pool each image mostly confirms itself, and adapting is a gamble."""
+    spare = max(0, len(rows.pool) - max(_TOO_FEW_IMAGES, _TOO_FEW_PER_CLASS * rows.classes))
+    return spare**2 / (spare**2 + (_SPARE_PER_CLASS_FOR_HALF_TRUST * rows.classes) ** 2)
 
 
 def related_pool(features: Tensor, rows: Rows) -> Tensor:
