@@ -132,7 +132,7 @@ def confidence_cells(runs: list[Metrics]) -> list[str]:
 )
 @click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)), help="Default: all.")
 @click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True)
-@click.option("--recipe", default="fast", show_default=True)
+@click.option("--recipe")
 @click.option("--backbone")
 @click.option("--image-size", type=int)
 @click.option("--config", type=click.Path(path_type=Path))
@@ -147,9 +147,11 @@ def main(
     **flags: Any,
 ) -> None:
     """DATA holds office31/, pacs/ and splits/office/."""
-    choices = (read_config(config) if config else {}) | {
-        name: value for name, value in flags.items() if value
-    }
+    choices = (
+        {"recipe": "fast"}
+        | (read_config(config) if config else {})
+        | {name: value for name, value in flags.items() if value}
+    )
     bench = Bench(data.absolute(), choices, seeds, choose_device(device))
     names = tasks or tuple(TASKS)
     click.echo(f"{choices}, {seeds} seed(s), {describe(bench.device)}, torch {torch.__version__}")

@@ -10,11 +10,23 @@ _PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".gif", ".bmp", ".tif", ".tiff"),
     *(".svg", ".svgz", ".eps", ".psd", ".jxl", ".jp2", ".ico", ".ppm", ".pgm", ".tga", ".cr3", ".raf"),
 )
-_LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_LITTER = {
+    ".ds_store",
+    "thumbs.db",
+    "desktop.ini",
+    "__macosx",
+    "@eadir",
+    ".ipynb_checkpoints",
+    "$recycle.bin",
+}
 
 
-def is_litter(name: str, *, folder: bool) -> bool:
-    return name.lower() in _LITTER or name.startswith("." if folder else "._")
+def is_litter(name: str) -> bool:
+    return name.lower() in _LITTER or name.startswith("._")
+
+
+def describe_passed_over(others: list[str]) -> str:
+    return f"Passed over {len(others)} non-image file(s) or hidden folder(s), such as {others[0]}"
 
 
 def find_images(
@@ -22,8 +34,8 @@ def find_images(
 ) -> Iterator[str]:
     """Yield `path` itself, or the images at any depth below it, sorted by name.
 
-    Files that are not pictures go to `on_other`. A folder that cannot be listed is yielded,
-    so that reading it reports the failure.
+    Hidden folders, and files that are not pictures, go to `on_other`. A folder that cannot be listed
+    is yielded, so that reading it reports the failure.
     """
     path = os.fspath(path)
     if os.path.isdir(path):
@@ -44,9 +56,11 @@ def _walk(folder: str, ancestors: frozenset[str], on_other: Callable[[str], obje
     for name in names:
         path = os.path.join(folder, name)
         is_folder = os.path.isdir(path)
-        if is_litter(name, folder=is_folder):
+        if is_litter(name):
             continue
-        if is_folder:
+        if is_folder and name.startswith("."):
+            on_other(path)
+        elif is_folder:
             # A link up the tree would pull in the folder's siblings, such as the other classes.
             if not real.startswith(os.path.join(os.path.realpath(path), "")):
                 yield from _walk(path, ancestors | {real}, on_other)

@@ -5,7 +5,6 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw
@@ -14,6 +13,7 @@ from bvcr import images
 from bvcr.errors import ImageError
 from bvcr.folders import find_images
 from bvcr.images import load_image
+from helpers import CHECKOUT
 
 SIZE = 32
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -164,7 +164,7 @@ def test_unreadable_files_are_named_for_their_cause(tmp_path):
 def test_finding_images_passes_over_litter_and_loops_and_reports_the_rest(tmp_path):
     wanted = ["a/b/deep.PNG", "a/no extension", "a/wrong.txt", "é 猫.png", os.fsdecode(b"\xff.png")]
     litter = ["._x.png", ".DS_Store", "Thumbs.db", "__MACOSX/x.png", ".ipynb_checkpoints/x.png"]
-    for name in wanted + litter:
+    for name in [*wanted, *litter, ".hidden/x.png"]:
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         picture().save(tmp_path / "in" / name, "PNG")
     (tmp_path / "in/notes.txt").write_text("notes")
@@ -174,4 +174,4 @@ def test_finding_images_passes_over_litter_and_loops_and_reports_the_rest(tmp_pa
     others = []
     found = list(find_images("in", others.append))
     assert found == sorted(f"in/{name}" for name in [*wanted, "link/deep.PNG", "gone.jpg"])
-    assert others == ["in/notes.txt"]
+    assert others == ["in/.hidden", "in/notes.txt"]

@@ -142,3 +142,23 @@ def test_failures_have_a_message_and_a_status(arguments, status, message):
     result = invoke(*arguments)
     assert result.exit_code == status
     assert message in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's ulimit -d")
+def test_input_past_the_limits_is_refused_within_a_cap_on_memory():
+    save_noisy(Path("in/good.png"), COLOURS["red"], 0)
+    Image.new("1", (20_000, 20_000)).save("in/bomb.png")
+    with open("in/vast.jpg", "wb") as vast:
+        vast.truncate(50 * 1024**3)
+    capped = [
+        "sh",
+        "-c",
+        'ulimit -d 1000000 && exec "$0" in --device=cpu --batch-size=1',
+        script("bvcr-predict"),
+    ]
+    rows = parse_csv(subprocess.run(capped, capture_output=True, text=True).stdout)
+    assert [row["label"] or row["error"] for row in rows] == [
+        "larger than the limit of 300 megapixels",
+        "red",
+        "larger than the limit of 2 GiB",
+    ]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bvcr import BvcrError
-from bvcr.train import Run, loop, train
+from bvcr.train import Run, inputs, loop, train
 from bvcr.train.backbones import load_backbone
 from bvcr.train.feeds import CachedViews
 from bvcr.train.fitting import check_not_collapsed
@@ -126,6 +126,13 @@ def test_a_second_run_uses_the_cache_but_never_for_a_changed_image(own_domains, 
     answers = read_csv(train_tiny(data=own_domains, shots=0).path / "predictions.csv")
     assert computed == [1, 1]
     assert [row["label"] for row in answers if row["path"] == changed] == ["red"]
+
+
+def test_tokens_that_would_not_fit_in_memory_are_not_cached(domains, monkeypatch):
+    live = train_tiny("tune", data=domains, cached_views=0)
+    assert not same_weights(live, train_tiny("tune", data=domains))
+    monkeypatch.setattr(inputs, "_MAX_TOKEN_BYTES", 1000)
+    assert same_weights(live, train_tiny("tune", data=domains))
 
 
 def test_a_diverged_run_fails_and_stays_unfinished(domains):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from helpers import read_csv, train_tiny
 from torch.nn import functional as F
 
 from bvcr.train.batches import Rows
@@ -12,6 +11,7 @@ from bvcr.train.scoring import accuracy, calibration_error
 from bvcr.train.tensor_files import read_tensors
 from bvcr.train.warm_start import fit_head, graph, survey_pool
 from bvcr.train.warm_start.linear import fit_source_and_target
+from helpers import read_csv, train_tiny
 
 CLASSES, WIDTH = 4, 64
 

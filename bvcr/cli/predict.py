@@ -39,7 +39,7 @@ def main(
     """
     from bvcr.classifier import Classifier
     from bvcr.console import Reporter
-    from bvcr.folders import find_images
+    from bvcr.folders import describe_passed_over, find_images
     from bvcr.results import Columns, write_csv, write_file
 
     if output and output.suffix.lower() not in (".csv", ".jsonl"):
@@ -49,7 +49,7 @@ def main(
     files = [file for path in paths for file in find_images(path, others.append)]
     reporter = Reporter()
     if others:
-        reporter.say(f"Passed over {len(others)} file(s) that are not images, such as {others[0]}")
+        reporter.say(describe_passed_over(others))
     if not files:
         raise BvcrError(f"No images in {', '.join(paths)}.")
     reporter.say(f"Classifying {len(files)} image(s) with {model} on {classifier.device}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -19,6 +19,7 @@ from bvcr.train.settings import Settings
 
 # Half the side is a quarter of the work. Patch sizes of 14 and 16 both divide these.
 _STRONG_SIZE_STEP = 112
+_MAX_TOKEN_BYTES = 4 * 1024**3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class ImageReader:
         self.store = cleanup.enter_context(closing(ImageStore(settings.image_size)))
 
     def scan(self, paths: list[str], reporter: Reporter) -> None:
+        if self._settings.tuned_blocks and self._token_bytes(len(paths)) > _MAX_TOKEN_BYTES:
+            reporter.say("Too many images to cache their tokens, so views are drawn afresh at each step.")
+            self._settings = replace(self._settings, cached_views=0)
         cached = self._frozen.complete() if self._settings.cached_views else set()
         if cached and self._settings.tuned_blocks:
             cached &= self._trunk.complete()
@@ -57,6 +61,14 @@ class ImageReader:
         else:
             feed = _feature_feed(views, rows, device)
         return Inputs(rows, feed, views[0], views[1] if len(views) > 1 else None)
+
+    @torch.no_grad()
+    def _token_bytes(self, images: int) -> int:
+        if not self._settings.cached_views:
+            return 0
+        size, device = self._settings.image_size, next(self._backbone.trunk.buffers()).device
+        tokens = self._backbone.trunk(torch.zeros(1, size, size, 3, device=device))
+        return images * (1 + self._settings.cached_views) * tokens.nbytes
 
     @cached_property
     def _frozen(self) -> CachedViews:

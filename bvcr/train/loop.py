@@ -75,7 +75,7 @@ class Loop:
         total = torch.zeros((), device=self._device)
         while True:
             mixed = self._dtype != torch.float32
-            # Autocast's cache could hand the student a weight that was cast, without gradient, for the teacher.
+            # Autocast's cache could reuse a weight that was cast, without gradient, for pseudo-labels.
             with torch.autocast(
                 self._device.type, self._dtype if mixed else None, mixed, cache_enabled=False
             ):

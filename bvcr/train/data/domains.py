@@ -25,7 +25,7 @@ def subfolders(folder: Path) -> list[Path]:
         child
         for child in folder.iterdir()
         if child.is_dir()
-        and not is_litter(child.name, folder=True)
+        and not (is_litter(child.name) or child.name.startswith("."))
         and not folder.resolve().is_relative_to(child.resolve())
     )
 

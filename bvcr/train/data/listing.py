@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
+from bvcr.folders import describe_passed_over
 from bvcr.train.data.domains import class_root, default_sources, find_domain, list_domain, subfolders
 from bvcr.train.data.label_file import read_label_file
 from bvcr.train.data.names import ClassNames
@@ -141,7 +142,7 @@ def list_files(request: DataRequest, new_classes: Iterable[str], reporter: Repor
             )
         names.add(folders, str(request.target))
     if others:
-        reporter.say(f"Passed over {len(others)} file(s) that are not images, such as {others[0]}")
+        reporter.say(describe_passed_over(others))
 
     taken = {os.path.realpath(path) for path in [*source, *labelled]}
     return Listing(
