@@ -11,3 +11,10 @@ class UsageError(BvcrError):
 
 class ImageError(BvcrError):
     """One file cannot be read as an image."""
+
+
+def refuse_newer_format(name: object, version: int, newest_known: int) -> None:
+    if version > newest_known:
+        raise BvcrError(
+            f"{name} has format version {version}, and this bvcr reads up to {newest_known}. Upgrade bvcr."
+        )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from bvcr.errors import BvcrError
+from bvcr.errors import BvcrError, refuse_newer_format
 from bvcr.images import RESIZE_RULE
 
 FORMAT_VERSION = 1
@@ -32,11 +32,7 @@ class ModelCard:
             raise BvcrError(f"{file_name} is an ONNX model, but not one that bvcr-export wrote.")
         try:
             fields = json.loads(metadata[METADATA_KEY])
-            if (version := fields.pop("format_version")) > FORMAT_VERSION:
-                raise BvcrError(
-                    f"{file_name} has format version {version}, and this bvcr reads up to "
-                    f"{FORMAT_VERSION}. Upgrade bvcr."
-                )
+            refuse_newer_format(file_name, fields.pop("format_version"), FORMAT_VERSION)
             return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BvcrError(f"{file_name} is damaged: its metadata cannot be read.") from error

@@ -14,7 +14,7 @@ from typing import Any, Self
 import filelock
 from pydantic import TypeAdapter
 
-from bvcr.errors import BvcrError, UsageError
+from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
 from bvcr.results import open_text, write_rows
 from bvcr.train.data.listing import DataRequest
@@ -106,11 +106,7 @@ class Run:
             raise BvcrError(f"{self.path} is not a run folder: it has no {self.plan_file.name}.")
         fields = _read_json(self.plan_file)
         try:
-            if (version := fields.pop("format_version")) > FORMAT_VERSION:
-                raise BvcrError(
-                    f"{self.path} has format version {version}, and this bvcr reads up to {FORMAT_VERSION}. "
-                    "Upgrade bvcr."
-                )
+            refuse_newer_format(self.path, fields.pop("format_version"), FORMAT_VERSION)
             return _PLAN.validate_python(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error

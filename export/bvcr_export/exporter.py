@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from bvcr.train import Run
 from bvcr.train.backbones import load_backbone
 from bvcr.train.fitting import build_model
 from bvcr.train.model import Model
+from bvcr.train.run_folder import Plan
 from bvcr.train.tensor_files import read_tensors
 from bvcr_export.graph import to_onnx
 
@@ -43,12 +45,15 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"The model's name must end in .onnx, and {path} does not. Name a run with --run.")
     run = _choose_run(run)
+    plan = run.plan
+    if not run.finished:
+        raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
     reporter = Reporter(quiet=quiet)
     reporter.say(f"Exporting {run.path}")
     model = load_model(run)
     images = read_tensors(run.check_images_file)["images"]
     with replacing(path) as draft:
-        draft.write_bytes(to_onnx(model, images, _card(run)))
+        draft.write_bytes(to_onnx(model, images, _card(plan, run.metrics)))
         difference = _largest_difference(draft, model, images)
         if not difference <= TOLERANCE:
             raise BvcrError(
@@ -76,18 +81,14 @@ def load_model(run: Run) -> Model:
 
 
 def _choose_run(given: Run | str | os.PathLike[str] | None) -> Run:
-    run = (
-        Run.newest(finished=True) if given is None else given if isinstance(given, Run) else Run(Path(given))
-    )
-    if run is None:
+    if given is not None:
+        return given if isinstance(given, Run) else Run(Path(given))
+    if (newest := Run.newest(finished=True)) is None:
         raise BvcrError("There is no finished run in ./runs. Run bvcr-train, or name one with --run.")
-    if run.plan and not run.finished:
-        raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
-    return run
+    return newest
 
 
-def _card(run: Run) -> ModelCard:
-    plan, metrics = run.plan, run.metrics
+def _card(plan: Plan, metrics: dict[str, Any]) -> ModelCard:
     settings = plan.settings
     provenance = {
         "bvcr_version": version("bvcr"),
