@@ -1,4 +1,4 @@
-"""Prints the tables of docs/accuracy.md."""
+"""Prints the tables of docs/measurements.md for the default recipe."""
 
 import statistics
 import tempfile
@@ -58,9 +58,9 @@ class Bench:
             labeled=None,
             splits=self.data / "splits/office" if data_set == "office31" else None,
         )
-        listing = list_files(request, (), reporter)
         strangers = list(find_images(self.data / STRANGERS[data_set])) if case else []
         base = resolve_settings(self.choices, self.device.type)
+        listing = list_files(request, base, reporter)
         backbone = load_backbone(
             base.backbone, base.image_size, base.tuned_blocks, pretrained=True, weights=base.weights
         )

@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = "bvcr"
 INPUT_NAME = "images"
 OUTPUT_NAME = "probabilities"
+BRANCHES_OUTPUT_NAME = "branch_probabilities"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from bvcr.train import train
+from bvcr.train.loop import Loop
 from bvcr.train.tensor_files import read_tensors
 
 CHECKOUT = Path(__file__).parent.parent
@@ -75,3 +76,15 @@ def parse_csv(text):
 
 def read_csv(path):
     return parse_csv(Path(path).read_text(encoding="utf-8", errors="surrogateescape"))
+
+
+def stop_at(monkeypatch, stop, error):
+    step = Loop.step
+
+    def failing(self, number):
+        if number == stop:
+            monkeypatch.setattr(Loop, "step", step)
+            raise error
+        return step(self, number)
+
+    monkeypatch.setattr(Loop, "step", failing)

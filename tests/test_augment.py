@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 
-from bvcr.train.augment import GREY, OPERATIONS, cutout, geometry, make_view, recolour, warp
+from bvcr.train.augment import BVCR, CMSDA, GREY, cutout, geometry, make_view, recolour, warp
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(30, 220, (64, 64, 3), dtype=np.uint8))
 PILLOW_AT_LEVEL_THREE_QUARTERS = {
@@ -17,21 +17,32 @@ PILLOW_AT_LEVEL_THREE_QUARTERS = {
     "brightness": lambda image: ImageEnhance.Brightness(image).enhance(1.45),
     "sharpness": lambda image: ImageEnhance.Sharpness(image).enhance(1.45),
 }
+CMSDA_DIFFERENCES = {
+    "autocontrast": lambda image: ImageOps.autocontrast(image, cutoff=0.75),
+    "solarize": lambda image: ImageOps.solarize(image, 192),
+    "contrast": lambda image: ImageEnhance.Contrast(image).enhance(1.45),
+}
 
 
 def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
-def test_each_image_of_a_batch_gets_its_own_operation_as_pillow_does_it():
-    names = list(PILLOW_AT_LEVEL_THREE_QUARTERS)
-    images = torch.tensor(np.array(PICTURE)).permute(2, 0, 1).float().repeat(len(names), 1, 1, 1)
-    recolour(
-        images, torch.tensor([OPERATIONS.index(name) for name in names]), torch.full((len(names),), 0.75)
-    )
-    for name, image in zip(names, images, strict=True):
-        expected = np.array(PILLOW_AT_LEVEL_THREE_QUARTERS[name](PICTURE))
-        assert np.abs(image.permute(1, 2, 0).numpy() - expected).max() <= 1.5, name
+@pytest.mark.parametrize(("policy", "differences"), [(BVCR, {}), (CMSDA, CMSDA_DIFFERENCES)])
+def test_each_image_of_a_batch_gets_its_own_operation_as_pillow_does_it(policy, differences):
+    pillow = PILLOW_AT_LEVEL_THREE_QUARTERS | differences
+    assert set(pillow) == {"identity", *policy.photometric}
+    images = torch.tensor(np.array(PICTURE)).permute(2, 0, 1).float().repeat(len(pillow), 1, 1, 1)
+    choices = torch.tensor([policy.operations.index(name) for name in pillow])
+    recolour(images, choices, torch.full((len(pillow),), 0.75), policy)
+    for (name, operation), image in zip(pillow.items(), images, strict=True):
+        assert np.abs(image.permute(1, 2, 0).numpy() - np.array(operation(PICTURE))).max() <= 1.5, name
+
+
+def test_cmsdas_weak_view_only_flips():
+    pixels = torch.tensor(np.array(PICTURE)).repeat(20, 1, 1, 1)
+    views = make_view(pixels, "weak", seeded(), CMSDA).round().byte().unique(dim=0)
+    assert torch.equal(views, torch.stack([pixels[0], pixels[0].flip(1)]).unique(dim=0))
 
 
 @pytest.mark.parametrize(
@@ -48,14 +59,16 @@ def test_each_image_of_a_batch_gets_its_own_operation_as_pillow_does_it():
 def test_geometric_operations_reach_the_limits_of_table_10(name, moved_to):
     image = torch.full((1, 1, 100, 100), GREY)
     image[..., 59:61, 69:71] = 255  # 20 right of the centre, and 10 below.
-    spot = warp(image, geometry(torch.tensor([OPERATIONS.index(name)]), torch.ones(1)))[0, 0] - GREY
+    spot = (
+        warp(image, geometry(torch.tensor([BVCR.operations.index(name)]), torch.ones(1), BVCR))[0, 0] - GREY
+    )
     offsets = torch.arange(100) - 49.5
     centre = [float(spot.sum(dim=axis) @ offsets / spot.sum()) for axis in (0, 1)]
     assert centre == pytest.approx(moved_to, abs=0.2)
 
 
 def test_cutout_greys_a_different_square_in_each_image():
-    grey = cutout(torch.zeros(50, 3, 64, 64), seeded())[:, 0] == GREY
+    grey = cutout(torch.zeros(50, 3, 64, 64), torch.rand(3, 50, generator=seeded()), 0.5)[:, 0] == GREY
     assert 0 < grey.sum(dim=(1, 2)).max() <= 32 * 32
     assert len(grey.unique(dim=0)) > 40
 

@@ -3,17 +3,17 @@
 import copy
 import dataclasses
 import math
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 from bvcr.train.backbones import Backbone
-from bvcr.train.batches import Rows, Step, schedule, take
+from bvcr.train.batches import Batch, Rows, Sampler, Step, all_views, schedule, take
 from bvcr.train.loop import Loop
-from bvcr.train.methods.bvcr import Bvcr, align, consistency
-from bvcr.train.model import Model, mean_probabilities
+from bvcr.train.methods.base import consistency
+from bvcr.train.methods.bvcr import Bvcr, align
+from bvcr.train.model import Model, mean_probabilities, mlp_head
 from bvcr.train.recipes import paper
 
 ROWS = Rows(
@@ -40,16 +40,15 @@ def method(guide=None, **changes):
 
 def losses(bvcr, epoch=1, progress=0.0):
     def labelled(batch):
-        return torch.tensor([[x] for x, _ in batch]), torch.tensor([y for _, y in batch])
+        return Batch((torch.tensor([[x] for x, _ in batch]),), None, torch.tensor([y for _, y in batch]))
 
-    step = SimpleNamespace(
-        epoch=epoch,
-        progress=progress,
-        source=lambda: labelled(SOURCE_BATCH),
-        labelled=lambda: labelled(LABELLED_BATCH),
-        pool=lambda stage: (ROWS.pool[:3], *torch.tensor(POOL_BATCHES[stage]).T[..., None]),
+    pools = [
+        Batch(tuple(torch.tensor(pool).T[..., None]), ROWS.pool[:3], None) for pool in POOL_BATCHES.values()
+    ]
+    step = Step(
+        labelled(SOURCE_BATCH), labelled(LABELLED_BATCH), pools, torch.tensor(progress), epoch % 2 == 1
     )
-    return [loss.item() for loss in bvcr.losses(step)]
+    return [bvcr(step, stage).item() for stage in range(bvcr.stages)]
 
 
 def first_class(logit):
@@ -144,7 +143,7 @@ def test_prediction_is_the_mean_of_probabilities_not_of_logits():
 def test_stage_2_changes_only_the_student(number, teacher, student):
     torch.manual_seed(0)
     upper = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
-    model = Model(Backbone(nn.Identity(), upper, 4, True), Bvcr.branch_names, 2, linear_heads=False)
+    model = Model(Backbone(nn.Identity(), upper, 4, True), Bvcr.branch_names, 2, mlp_head)
     snapshots = []
 
     def snapshot():
@@ -155,35 +154,63 @@ def test_stage_2_changes_only_the_student(number, teacher, student):
         snapshots.append(copy.deepcopy(states))
 
     class Watched(Bvcr):
-        def losses(self, step):
-            for loss in super().losses(step):
-                yield loss
-                snapshot()
+        def _inter(self, step):
+            snapshot()
+            return super()._inter(step)
 
     chosen = settings(steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1)
     bvcr = Watched(model.branches, chosen, ROWS, None)
     loop = Loop(bvcr, chosen, ROWS, lambda rows, *_: torch.randn(len(rows), 3), torch.device("cpu"))
     loop.step(number)
+    snapshot()
     before, after = snapshots
     assert all(torch.equal(before[teacher][key], after[teacher][key]) for key in before[teacher])
     assert not any(torch.equal(before[student][key], after[student][key]) for key in before[student])
 
 
-def test_eq_3_a_step_draws_three_labelled_views_and_a_fresh_pool_batch_for_each_stage():
-    calls = []
+def sample(number=0, **changes):
+    """Each image of a view is (its row, the view's number)."""
+    bvcr = method(**changes)
 
     def feed(rows, view, generator):
-        calls.append((view, rows.tolist()))
-        return rows
+        return torch.stack([rows, torch.full_like(rows, ("original", "weak", "strong").index(view))], dim=1)
 
-    step = Step(0, settings(), ROWS, feed)
-    inputs, labels = step.source()
-    assert [view for view, _ in calls] == ["original", "weak", "strong"]
-    assert torch.equal(labels, ROWS.labels[inputs])
-    first, second = step.pool(1)[0].tolist(), step.pool(2)[0].tolist()
-    assert calls[3:] == [("weak", first), ("strong", first), ("weak", second), ("strong", second)]
-    assert first != second
-    assert set(first + second) == set(ROWS.pool.tolist())
+    return Sampler(bvcr.needs, bvcr.settings, ROWS, feed, torch.device("cpu"))(number)
+
+
+def test_eq_3_a_step_draws_three_labelled_views_and_a_fresh_pool_batch_for_each_stage():
+    step = sample()
+    for batch, part in ((step.source, ROWS.source), (step.labelled, ROWS.labelled)):
+        inputs, labels = all_views(batch)
+        assert inputs[:, 1].tolist() == [0] * 16 + [1] * 16 + [2] * 16
+        assert torch.equal(labels, ROWS.labels[inputs[:, 0]])
+        assert set(batch.rows.tolist()) == set(part.tolist())
+    for (weak, strong), rows, labels in step.pools:
+        assert weak.tolist() == [[row, 1] for row in rows.tolist()]
+        assert strong.tolist() == [[row, 2] for row in rows.tolist()]
+        assert set(rows.tolist()) == set(ROWS.pool.tolist())
+        assert set(labels.tolist()) == {-1}
+    assert step.pools[0].rows.tolist() != step.pools[1].rows.tolist()
+
+
+def test_table_4_without_labelled_augmentation_only_the_original_is_seen():
+    assert all_views(sample(labelled_augmentation=False).source)[0][:, 1].tolist() == [0] * 16
+
+
+@pytest.mark.parametrize("epoch", [1, 2])
+def test_table_6_and_figure_2a_other_ways_to_teach(epoch):
+    by_source, by_target = taught(SOURCE_GAIN, TARGET_GAIN, 2), taught(TARGET_GAIN, SOURCE_GAIN, 2)
+    expected = {
+        "simultaneous": by_source + by_target,
+        "source-teaches": by_source,
+        "target-teaches": by_target,
+    }
+    assert {way: losses(method(teaching=way), epoch)[1] for way in expected} == pytest.approx(expected)
+
+
+def test_the_history_counts_accepted_labels_and_agreement():
+    losses(bvcr := method())
+    assert (bvcr.accepted.item(), bvcr.agreement.item()) == (0.5, 0)
 
 
 def test_an_epoch_is_one_pass_over_the_source_unless_the_run_is_short():

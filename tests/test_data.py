@@ -149,7 +149,7 @@ def remove(root, *folders):
     [
         (lambda root: None, {"target": "feild"}, "Did you mean 'field'"),
         (lambda root: None, {"source": "field"}, "both a source and the target"),
-        (lambda root: None, {"shots": 31}, "30 distinct.*Lower --shots"),
+        (lambda root: None, {"shots": 31}, "30 distinct.*--shots 31. Lower it"),
         (lambda root: None, {"shots": 30}, "no unlabelled image"),
         (lambda root: None, {"shots": 1, "labeled": "."}, "does not go with --shots"),
         (lambda root: (root / "studio/pink").mkdir(), {}, "pink has no images"),

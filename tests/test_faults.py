@@ -12,21 +12,8 @@ import torch
 
 from bvcr import BvcrError
 from bvcr.train import Run, train
-from bvcr.train.loop import Loop
 from bvcr_export import export
-from helpers import COLOURS, same_weights, save_noisy, script, tiny_flags, train_tiny
-
-
-def stop_at(monkeypatch, stop, error):
-    step = Loop.step
-
-    def failing(self, number):
-        if number == stop:
-            monkeypatch.setattr(Loop, "step", step)
-            raise error
-        return step(self, number)
-
-    monkeypatch.setattr(Loop, "step", failing)
+from helpers import COLOURS, same_weights, save_noisy, script, stop_at, tiny_flags, train_tiny
 
 
 def start_training(domains, out, *flags):

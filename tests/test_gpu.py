@@ -4,18 +4,22 @@ import pytest
 import torch
 
 from bvcr import Classifier
-from bvcr.train.augment import make_view
+from bvcr.train import graphs, loop
+from bvcr.train.augment import POLICIES, make_view
+from bvcr.train.methods import METHODS
+from bvcr.train.tensor_files import read_tensors
 from bvcr_export import export
-from helpers import read_csv, train_tiny
+from helpers import read_csv, stop_at, train_tiny
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("view", ["weak", "strong"])
-def test_augmentation_on_the_device_matches_the_cpu(view):
+@pytest.mark.parametrize("policy", POLICIES.values())
+def test_augmentation_on_the_device_matches_the_cpu(view, policy):
     pixels = torch.randint(256, (64, 32, 32, 3), dtype=torch.uint8)
     on_cpu, on_gpu = (
-        make_view(pixels.to(d), view, torch.Generator().manual_seed(0)) for d in ("cpu", "cuda")
+        make_view(pixels.to(d), view, torch.Generator().manual_seed(0), policy) for d in ("cpu", "cuda")
     )
     assert on_gpu.is_cuda
     assert (on_gpu.cpu() - on_cpu).abs().mean() < 0.5
@@ -39,6 +43,56 @@ def test_training_on_cuda_learns_and_exports(domains, recipe, options):
         row["path"] for row in expected
     )
     assert [answer.label for answer in actual] == [row["label"] for row in expected]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("recipe", ["tune", "paper"])
+def test_replayed_steps_never_wait_for_the_device_and_match_ordinary_ones(
+    domains, monkeypatch, method, recipe
+):
+    # In fp32, so that the comparison can be close.
+    monkeypatch.setattr(loop, "training_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    options = {
+        "data": domains,
+        "device": "cuda",
+        "method": method,
+        "steps": 10,
+        "threshold": 0,
+        "optimizer": "sgd",
+    }
+    replayed, step = [], loop.Loop.step
+
+    def watched(self, number):
+        torch.cuda.set_sync_debug_mode("error" if number >= 6 else "default")
+        try:
+            step(self, number)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        replayed.append(len(self._run_update._graphs))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Loop, "step", watched)
+        graphed = read_tensors(train_tiny(recipe, **options).weights_file)
+    assert replayed[-1] == 2
+    monkeypatch.setattr(graphs, "_STEPS_BEFORE_CAPTURE", 99)
+    torch.testing.assert_close(
+        graphed, read_tensors(train_tiny(recipe, **options).weights_file), atol=2e-3, rtol=0.01
+    )
+
+
+def test_a_step_that_waits_for_the_device_is_not_captured(domains, monkeypatch):
+    monkeypatch.setattr(METHODS["st"], "after_step", lambda self: self.accepted.item())
+    assert train_tiny(data=domains, device="cuda", method="st", steps=10).metrics["accuracy"] > 90
+
+
+@pytest.mark.parametrize("recipe", ["tune", "paper"])
+def test_a_run_resumes_on_cuda(domains, monkeypatch, recipe):
+    options = {"data": domains, "device": "cuda", "steps": 60, "head_learning_rate": 3e-3, "out": "run"}
+    stop_at(monkeypatch, 9, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(recipe, checkpoint_seconds=0, **options)
+    assert train_tiny(recipe, resume=True, **options).metrics["accuracy"] > 90
 
 
 def test_prediction_on_cuda_matches_the_cpu(domains, model_file):

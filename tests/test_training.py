@@ -71,7 +71,14 @@ def test_the_paper_recipe_trains_two_unshared_networks(domains):
     ("recipe", "dtype"), [("fast", torch.float16), ("tune", torch.bfloat16), ("paper", torch.bfloat16)]
 )
 def test_mixed_precision_reaches_every_weight(domains, monkeypatch, recipe, dtype):
-    options = {"data": domains, "steps": 2, "weight_decay": 0, "learning_rate": 0.01, "threshold": 0}
+    options = {
+        "data": domains,
+        "cached_views": 0,
+        "steps": 2,
+        "weight_decay": 0,
+        "learning_rate": 0.01,
+        "threshold": 0,
+    }
     untrained = train_tiny(recipe, **options | {"learning_rate": 0, "head_learning_rate": 0})
     monkeypatch.setattr(loop, "training_dtype", lambda device: dtype)
     before, after = (read_tensors(run.weights_file) for run in (untrained, train_tiny(recipe, **options)))

@@ -27,7 +27,9 @@ from bvcr.cli.common import Command, device_option, require_extra
 @click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists, to take the split from.")
 @click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
 @click.option(
-    "--method", type=click.Choice(["bvcr", "st"]), help="Default: bvcr. st trains on the labels alone."
+    "--method",
+    type=click.Choice(["bvcr", "cmsda", "st", "fixmatch", "ent", "mme"]),
+    help="Default: bvcr. st trains on the labels alone.",
 )
 @click.option("--backbone", metavar="NAME", help="dinov2-s, resnet34, vgg16, alexnet or any timm model.")
 @click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")

@@ -50,20 +50,27 @@ class _LowerBlocks(nn.Module):
         return self.vit.forward_features(images)
 
 
+class _ClassTokenBlock(nn.Module):
+    """A ViT's last block. Only the class token is read after it, so its MLP skips the others."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        # The same names as the block's, which stored weights go by.
+        self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
+        self.norm2, self.mlp, self.ls2 = block.norm2, block.mlp, block.ls2
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        token = tokens[:, :1] + self.ls1(self.attn(self.norm1(tokens))[:, :1])
+        return token + self.ls2(self.mlp(self.norm2(token)))
+
+
 class _UpperBlocks(nn.Module):
-    def __init__(self, blocks: Any, norm: nn.Module) -> None:
+    def __init__(self, blocks: nn.Module, norm: nn.Module) -> None:
         super().__init__()
         self.blocks, self.norm = blocks, norm
 
     def forward(self, tokens: Tensor) -> Tensor:
-        *earlier, last = self.blocks
-        for block in earlier:
-            tokens = block(tokens)
-        if type(last) is not Block:
-            return self.norm(last(tokens)[:, 0])
-        # Only the class token is read, so the last MLP skips the others.
-        token = tokens[:, 0] + last.ls1(last.attn(last.norm1(tokens))[:, 0])
-        return self.norm(token + last.ls2(last.mlp(last.norm2(token))))
+        return self.norm(self.blocks(tokens)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -118,11 +125,14 @@ def load_backbone(
 
 
 def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, nn.Module]:
+    reads_class_token = isinstance(network, VisionTransformer) and network.global_pool == "token"
+    if reads_class_token and type(last := network.blocks[-1]) is Block:
+        network.blocks[-1] = _ClassTokenBlock(last)
     if isinstance(tuned_blocks, str):
         return nn.Identity(), network
     if tuned_blocks == 0:
         return network, nn.Identity()
-    if not isinstance(network, VisionTransformer) or network.global_pool != "token":
+    if not reads_class_token:
         raise UsageError(
             f"Only a ViT with a class token can be tuned in part. For {name}, use --recipe fast or paper."
         )

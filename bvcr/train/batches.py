@@ -1,15 +1,19 @@
 """Which images each step sees. A function of the seed and the step, so a run can resume anywhere."""
 
 import functools
-from dataclasses import dataclass
-from typing import Self
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bvcr.errors import UsageError
+from bvcr.train import ranks
 from bvcr.train.augment import View
 from bvcr.train.data.task import Task
+from bvcr.train.devices import upload
 from bvcr.train.feeds import Feed
 from bvcr.train.settings import Settings
 
@@ -18,7 +22,7 @@ _FEWEST_EPOCHS = 20
 
 @dataclass(frozen=True)
 class Rows:
-    """A task as row numbers into its `paths`: the source, the labelled target, then the pool."""
+    """A task as row numbers into its `paths`."""
 
     source: Tensor
     labelled: Tensor
@@ -26,13 +30,54 @@ class Rows:
     labels: Tensor
     """For each row; -1 in the pool."""
     classes: int
+    validation: Tensor = field(default_factory=lambda: torch.arange(0))
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        labels = torch.tensor([*task.source.values(), *task.labelled.values(), *[-1] * len(task.pool)])
-        counts = [len(task.source), len(task.labelled), len(task.pool)]
-        source, labelled, pool = torch.arange(len(labels)).split(counts)
-        return cls(source, labelled, pool, labels, len(task.classes))
+        parts = [
+            task.source.values(),
+            task.labelled.values(),
+            task.validation.values(),
+            [-1] * len(task.pool),
+        ]
+        labels = torch.tensor([label for part in parts for label in part])
+        source, labelled, validation, pool = torch.arange(len(labels)).split([len(part) for part in parts])
+        return cls(source, labelled, pool, labels, len(task.classes), validation)
+
+
+class Needs(NamedTuple):
+    """What a method reads in a step."""
+
+    labelled_views: tuple[View, ...]
+    pool_views: tuple[View, ...] = ()
+    pool_batches: int = 0
+
+
+class Batch(NamedTuple):
+    views: tuple[Tensor, ...]
+    """The trunk's outputs for each view that the method needs."""
+    rows: Tensor
+    labels: Tensor
+
+
+class Step(NamedTuple):
+    source: Batch
+    labelled: Batch
+    """The labelled target. With --shots 0, other source images stand in."""
+    pools: tuple[Batch, ...]
+    progress: Tensor
+    """From 0 at the first step to 1 at the last."""
+    odd_epoch: bool
+
+    def tensors(self) -> list[Tensor]:
+        batches = (self.source, self.labelled, *self.pools)
+        return [self.progress, *(x for batch in batches for x in (*batch.views, batch.rows, batch.labels))]
+
+
+def all_views(*batches: Batch) -> tuple[Tensor, Tensor]:
+    """Every view of labelled batches as one batch, and its labels."""
+    inputs = torch.cat([view for batch in batches for view in batch.views])
+    return inputs, torch.cat([batch.labels for batch in batches for _ in batch.views])
 
 
 def derive_seed(*parts: int) -> int:
@@ -49,50 +94,56 @@ def schedule(settings: Settings, rows: Rows) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=16)
-def _shuffled(count: int, seed: int, stream: int, lap: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng((seed, stream, lap)).permutation(count))
+def _shuffled(count: int, seed: int, stream: int, lap: int) -> np.ndarray:
+    return np.random.default_rng((seed, stream, lap)).permutation(count)
 
 
 def take(rows: Tensor, start: int, count: int, seed: int, stream: int) -> Tensor:
     """A slice of the endless sequence of shuffled passes over `rows`."""
     first_lap, offset = divmod(start, len(rows))
     laps = range(first_lap, (start + count - 1) // len(rows) + 1)
-    order = torch.cat([_shuffled(len(rows), seed, stream, lap) for lap in laps])
-    return rows[order[offset : offset + count]]
+    order = np.concatenate([_shuffled(len(rows), seed, stream, lap) for lap in laps])
+    return rows[torch.from_numpy(order[offset : offset + count])]
 
 
-class Step:
-    """One training step: its place in the run, and its batches."""
+class Sampler:
+    """Makes each step's batches. Under torchrun, each process gets its share of every batch."""
 
-    def __init__(self, number: int, settings: Settings, rows: Rows, feed: Feed) -> None:
-        total, per_epoch = schedule(settings, rows)
-        self.progress = number / max(1, total - 1)
-        """From 0 at the first step to 1 at the last."""
-        self.epoch = number // per_epoch + 1
-        self._number, self._settings, self._rows, self._feed = number, settings, rows, feed
-        self._generator = torch.Generator().manual_seed(derive_seed(settings.seed, number))
+    def __init__(
+        self, needs: Needs, settings: Settings, rows: Rows, feed: Feed, device: torch.device
+    ) -> None:
+        if min(settings.batch_size, settings.pool_batch_size) < 2 * ranks.count():
+            raise UsageError(
+                f"{ranks.count()} processes need a batch_size and a pool_batch_size of {2 * ranks.count()}."
+            )
+        self._settings, self._labels, self._feed, self._device = settings, rows.labels, feed, device
+        self._total, self._per_epoch = schedule(settings, rows)
+        self._streams = [
+            (rows.source, settings.batch_size, needs.labelled_views),
+            (rows.labelled if len(rows.labelled) else rows.source, settings.batch_size, needs.labelled_views),
+            *[(rows.pool, settings.pool_batch_size, needs.pool_views)] * needs.pool_batches,
+        ]
 
-    def source(self) -> tuple[Tensor, Tensor]:
-        """The original, weak and strong views in one batch, and their labels."""
-        return self._three_views(self._rows.source, stream=0)
-
-    def labelled(self) -> tuple[Tensor, Tensor]:
-        """Like `source`, for the labelled target. With --shots 0, other source images stand in."""
-        return self._three_views(
-            self._rows.labelled if len(self._rows.labelled) else self._rows.source, stream=1
+    def __call__(self, number: int) -> Step:
+        seed = self._settings.seed
+        drawn = []
+        wanted: dict[View, list[Tensor]] = defaultdict(list)
+        for stream, (candidates, count, views) in enumerate(self._streams):
+            drawn.append(take(candidates, number * count, count, seed, stream)[ranks.rank() :: ranks.count()])
+            for view in views:
+                wanted[view].append(drawn[-1])
+        # One call for each kind of view, since a call costs the host as much for 16 images as for 64.
+        generator = torch.Generator().manual_seed(derive_seed(seed, number, 0, ranks.rank()))
+        made = {
+            view: iter(self._feed(torch.cat(parts), view, generator).split([len(part) for part in parts]))
+            for view, parts in wanted.items()
+        }
+        source, labelled, *pools = (
+            Batch(
+                tuple(next(made[view]) for view in views),
+                *upload(torch.stack([rows, self._labels[rows]]), self._device),
+            )
+            for rows, (_, _, views) in zip(drawn, self._streams, strict=True)
         )
-
-    def pool(self, stage: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Row numbers, weak views and strong views. Each stage gets a batch of its own."""
-        rows = self._take(self._rows.pool, self._settings.pool_batch_size, stream=1 + stage)
-        weak, strong = (self._feed(rows, view, self._generator) for view in ("weak", "strong"))
-        return rows.to(weak.device, non_blocking=True), weak, strong
-
-    def _take(self, rows: Tensor, count: int, stream: int) -> Tensor:
-        return take(rows, self._number * count, count, self._settings.seed, stream)
-
-    def _three_views(self, candidates: Tensor, stream: int) -> tuple[Tensor, Tensor]:
-        rows = self._take(candidates, self._settings.batch_size, stream)
-        views: tuple[View, ...] = ("original", "weak", "strong")
-        inputs = torch.cat([self._feed(rows, view, self._generator) for view in views])
-        return inputs, self._rows.labels[rows].repeat(len(views)).to(inputs.device, non_blocking=True)
+        progress = torch.full((), number / max(1, self._total - 1), device=self._device)
+        return Step(source, labelled, tuple(pools), progress, odd_epoch=number // self._per_epoch % 2 == 0)

@@ -1,9 +1,11 @@
 """Choosing a device, and getting the most from it."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 
 import torch
+from torch import Tensor
 
 from bvcr.errors import BvcrError, UsageError
 
@@ -13,19 +15,49 @@ def choose_device(name: str) -> torch.device:
         raise UsageError(f"Unknown device {name!r}: use auto, cuda or cpu.")
     if name == "cuda" and not torch.cuda.is_available():
         raise BvcrError("CUDA was asked for, but PyTorch finds no CUDA device. Use --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if "LOCAL_RANK" in os.environ:  # torchrun starts a process for each GPU.
+        if int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
+            raise UsageError(f"torchrun started more processes than the {torch.cuda.device_count()} GPU(s).")
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
-    if device.type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    """bf16 only where the hardware has instructions for it: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    capabilities = torch.cpu.get_capabilities()
+    return (
+        torch.bfloat16 if capabilities.get("amx_bf16") or capabilities.get("avx512_bf16") else torch.float32
+    )
 
 
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     return f"cpu ({torch.get_num_threads()} threads)"
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to the device without waiting for the work that is queued on it."""
+    return tensor.contiguous().pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def side_by_side(*jobs: Callable[[], Tensor]) -> list[Tensor]:
+    """Run independent jobs. In a CUDA graph they overlap, as one small batch leaves a large GPU half idle."""
+    if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        return [job() for job in jobs]
+    main, streams = torch.cuda.current_stream(), [torch.cuda.Stream() for _ in jobs]
+    results = []
+    for job, stream in zip(jobs, streams, strict=True):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            results.append(job())
+    for stream in streams:
+        main.wait_stream(stream)
+    return results
 
 
 @contextlib.contextmanager
@@ -37,6 +69,13 @@ def one_batch_per_core(device: torch.device) -> Iterator[int]:
         yield threads if device.type == "cpu" else 1
     finally:
         torch.set_num_threads(threads)
+
+
+@contextlib.contextmanager
+def own_torch_state(device: torch.device) -> Iterator[None]:
+    """Neither depend on the caller's random state and gradient mode, nor change them."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        yield
 
 
 @contextlib.contextmanager

@@ -10,10 +10,12 @@ from torch.nn import functional as F
 
 from bvcr.console import Reporter
 from bvcr.parallel import map_ahead
-from bvcr.train.augment import View, make_view
+from bvcr.train import ranks
+from bvcr.train.augment import POLICIES, Draws, View, draw, make_view, strong_view
 from bvcr.train.cache import TrunkCache
-from bvcr.train.devices import one_batch_per_core
+from bvcr.train.devices import one_batch_per_core, upload
 from bvcr.train.image_store import ImageStore
+from bvcr.train.settings import Settings
 
 ORIGINAL = "original"
 _SHARE_OF_GPU_FOR_PIXELS = 0.4
@@ -32,8 +34,14 @@ class LiveFeed:
     """Augments afresh each time, on the device."""
 
     def __init__(
-        self, trunk: nn.Module, store: ImageStore, digests: Sequence[str], device: torch.device
+        self,
+        trunk: nn.Module,
+        store: ImageStore,
+        digests: Sequence[str],
+        augmentation: str,
+        device: torch.device,
     ) -> None:
+        self._policy = POLICIES[augmentation]
         self._trunk, self._store, self._digests, self._device = trunk, store, digests, device
         self._resident: Tensor | None = None
         shape = (len(digests), store.size, store.size, 3)
@@ -48,12 +56,11 @@ class LiveFeed:
     @torch.no_grad()
     def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
         if self._resident is None:
-            pixels = self._store.pixels([self._digests[row] for row in rows.tolist()])
-            pixels = pixels.to(self._device, non_blocking=True)
+            pixels = upload(self._store.pixels([self._digests[row] for row in rows.tolist()]), self._device)
         else:
-            pixels = self._resident[rows.to(self._device, non_blocking=True)]
+            pixels = self._resident[upload(rows, self._device)]
         with torch.autocast(self._device.type, enabled=False):
-            images = make_view(pixels, view, generator)
+            images = make_view(pixels, view, generator, self._policy)
         return self._trunk(images)
 
 
@@ -66,20 +73,22 @@ class CachedFeed:
         """(views, images, ...)"""
 
     def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
-        on_device = rows.to(self.original.device, non_blocking=True)
+        on_device = upload(rows, self.original.device)
         if view != "strong":
             return self.original[on_device]
         drawn = torch.randint(len(self.strong), rows.shape, generator=generator)
-        return self.strong[drawn.to(self.strong.device, non_blocking=True), on_device]
+        return self.strong[upload(drawn, self.strong.device), on_device]
 
 
 class CachedViews:
     """The outputs of one frozen network for the original and `strong_count` strong views of each image."""
 
-    def __init__(self, network: nn.Module, name: str, size: int, strong_count: int, strong_size: int) -> None:
+    def __init__(self, network: nn.Module, settings: Settings, strong_count: int, strong_size: int) -> None:
         self._network, self._strong_size = network, strong_size
-        self._cache = TrunkCache(network, (name, size))
-        self._views = [ORIGINAL, *(f"strong-{strong_size}-{number}" for number in range(strong_count))]
+        self._policy = POLICIES[settings.augmentation]
+        self._cache = TrunkCache(network, (settings.backbone, settings.image_size))
+        kind = "strong" if settings.augmentation == "bvcr" else settings.augmentation
+        self._views = [ORIGINAL, *(f"{kind}-{strong_size}-{number}" for number in range(strong_count))]
 
     def complete(self) -> set[str]:
         """The images that need no decoding."""
@@ -89,6 +98,10 @@ class CachedViews:
         self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
     ) -> Tensor:
         """(views, images, ...) on the host, the original first. Computes what the cache lacks."""
+        place, sharers = ranks.on_this_machine()
+        if sharers > 1:
+            self._fill(store, digests[place::sharers], device, reporter)
+        ranks.wait_for_all()
         self._fill(store, digests, device, reporter)
         loaded = torch.empty(len(self._views), len(digests), *self._cache.read(ORIGINAL, digests[0]).shape)
         for number, view in enumerate(self._views):
@@ -109,7 +122,7 @@ class CachedViews:
             jobs += [(missing[start : start + size], number) for start in range(0, len(missing), size)]
         jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
         self._network.to(device)
-        loaded = ((store.pixels(batch).to(device), batch, number) for batch, number in jobs)
+        loaded = ((upload(store.pixels(batch), device), batch, number) for batch, number in jobs)
         with (
             one_batch_per_core(device) as threads,
             closing(map_ahead(lambda job: self._compute(*job), loaded, 2 * threads, threads)) as results,
@@ -122,13 +135,12 @@ class CachedViews:
     def _compute(self, pixels: Tensor, digests: Sequence[str], view_number: int) -> Tensor:
         if view_number:
             # Seeded by content, so an image's view is the same in every run and batch.
-            seeds = [int(digest[:8], 16) + view_number for digest in digests]
-            strong = torch.cat(
-                [
-                    make_view(image[None], "strong", torch.Generator().manual_seed(seed))
-                    for image, seed in zip(pixels, seeds, strict=True)
-                ]
+            generators = (
+                torch.Generator().manual_seed(int(digest[:8], 16) + view_number) for digest in digests
             )
+            each = [draw(1, generator, self._policy) for generator in generators]
+            draws = Draws(*(torch.cat(parts, dim=1) for parts in zip(*each, strict=True)))
+            strong = strong_view(pixels, draws, self._policy)
             reduced = F.interpolate(
                 strong.permute(0, 3, 1, 2), self._strong_size, mode="bilinear", antialias=True
             )

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
+from bvcr.train.augment import View
 from bvcr.train.backbones import Backbone
 from bvcr.train.confidence import Estimate, cross_validate, fit_temperature
+from bvcr.train.feeds import Feed, forward_batch_size
 from bvcr.train.inputs import Inputs
-from bvcr.train.loop import Loop, predict_logits
+from bvcr.train.loop import HISTORY_COLUMNS, Loop
 from bvcr.train.methods import METHODS
-from bvcr.train.model import Model, mean_probabilities
+from bvcr.train.model import LinearHead, Model, branch_logits, mean_probabilities
 from bvcr.train.settings import Settings
 from bvcr.train.warm_start import Survey, fit_head, survey_pool
 from bvcr.train.warm_start.linear import Linear, fit_source_and_target
@@ -26,6 +28,7 @@ _STEADINESS_SAMPLE = 1000
 @dataclass(frozen=True)
 class Fitted:
     model: Model
+    """Still on the training device."""
     probabilities: Tensor
     """For the pool."""
     baseline_probabilities: Tensor
@@ -33,10 +36,16 @@ class Fitted:
     estimate: Estimate | None
     unrelated: int
     """Pool images that training left out."""
+    history: Tensor
+    selected: dict[str, float] | None
+    """The step that validation chose, and its accuracy there."""
 
 
 def build_model(backbone: Backbone, settings: Settings, classes: int) -> Model:
-    return Model(backbone, METHODS[settings.method].branch_names, classes, linear_heads=settings.warm_start)
+    method = METHODS[settings.method]
+    return Model(
+        backbone, method.branch_names, classes, LinearHead if settings.warm_start else method.make_head
+    )
 
 
 def fit(
@@ -53,9 +62,9 @@ def fit(
     model = build_model(backbone, settings, rows.classes)
     baseline = fit_source_and_target(features, rows)
 
-    survey = estimate = None
+    survey = estimate = selected = None
     if settings.warm_start:
-        strong = inputs.strong_features if method_class.uses_pool else None
+        strong = inputs.strong_features if method_class.takes_guide and settings.use_guide else None
         if strong is not None:
             survey = survey_pool(features, strong, rows, baseline)
         _start_heads(model, inputs, baseline, survey)
@@ -64,18 +73,23 @@ def fit(
     model.branches.to(device)
     training_rows = survey.rows if survey else rows
     trust = survey.trust if survey else 1
+    history = torch.empty(0, len(HISTORY_COLUMNS))
     if trust:
         method = method_class(model.branches, settings, training_rows, survey.guide if survey else None)
-        Loop(method, settings, training_rows, inputs.feed, device, rate_scale=trust).run(checkpoint, reporter)
+        loop = Loop(method, settings, training_rows, inputs.feed, device, rate_scale=trust)
+        loop.run(checkpoint, reporter)
+        history = loop.history.cpu()
+        if loop.best:
+            selected = {"step": int(loop.best.step), "accuracy": round(float(loop.best.accuracy), 2)}
     else:
         reporter.say("The pool is too small to adapt to safely, so the model learns from the labels alone.")
 
-    logits = predict_logits(model, inputs.feed, rows.pool, "original", device, reporter)
+    logits = _predict_logits(model, inputs.feed, rows.pool, "original", device, reporter)
     baseline_probabilities = baseline.logits(features[rows.pool]).softmax(dim=1)
     check_not_collapsed(mean_probabilities(logits), baseline_probabilities)
     temperature = 1.0
     if settings.warm_start:  # The paper's model is left as published.
-        strong_logits = predict_logits(
+        strong_logits = _predict_logits(
             model, inputs.feed, rows.pool[:_STEADINESS_SAMPLE], "strong", device, reporter
         )
         before, after = (
@@ -83,19 +97,34 @@ def fit(
         )
         steadiness = float((before == after).float().mean())
         temperature = fit_temperature(logits, steadiness, survey.trust if survey else 0, estimate)
-    model.cpu().temperature.fill_(temperature)
+    model.temperature.fill_(temperature)
     unrelated = len(rows.pool) - len(training_rows.pool)
-    return Fitted(model, mean_probabilities(logits, temperature), baseline_probabilities, estimate, unrelated)
+    probabilities = mean_probabilities(logits, temperature)
+    return Fitted(model, probabilities, baseline_probabilities, estimate, unrelated, history, selected)
 
 
 def _start_heads(model: Model, inputs: Inputs, baseline: Linear, survey: Survey | None) -> None:
+    """With a survey, the first branch is the source's and the second the target's."""
     rows = inputs.rows
-    own_rows = {"source": rows.source, "target": rows.labelled}
     centre = inputs.features[rows.pool if survey else rows.source].mean(dim=0)
     branch: Any
-    for name, branch in model.branches.items():
-        start = fit_head(inputs.features, survey, own_rows[name], baseline) if survey else baseline
+    for branch, own_rows in zip(model.branches.values(), (rows.source, rows.labelled), strict=False):
+        start = fit_head(inputs.features, survey, own_rows, baseline) if survey else baseline
         branch.head.start_from(*start, centre)
+
+
+@torch.no_grad()
+def _predict_logits(
+    model: Model, feed: Feed, rows: Tensor, view: View, device: torch.device, reporter: Reporter
+) -> Tensor:
+    """(branches, rows, classes), in fp32 as the exported model runs."""
+    generator = torch.Generator().manual_seed(0)
+    batches = rows.split(4 * forward_batch_size(device))
+    logits = [
+        branch_logits(model.branches, feed(batch, view, generator)).cpu()
+        for batch in reporter.track(batches, "Classifying the pool", len(batches))
+    ]
+    return torch.cat(logits, dim=1)
 
 
 def check_not_collapsed(probabilities: Tensor, baseline: Tensor) -> None:

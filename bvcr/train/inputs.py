@@ -54,7 +54,9 @@ class ImageReader:
         views = F.normalize(self._frozen.load(self.store, digests, device, reporter), dim=2)
         feed: Feed
         if not self._settings.cached_views:
-            feed = LiveFeed(self._backbone.trunk.to(device), self.store, digests, device)
+            feed = LiveFeed(
+                self._backbone.trunk.to(device), self.store, digests, self._settings.augmentation, device
+            )
         elif self._settings.tuned_blocks:
             tokens = self._trunk.load(self.store, digests, device, reporter).to(device)
             feed = CachedFeed(tokens[0], tokens[1:])
@@ -86,9 +88,7 @@ class ImageReader:
         return self._open(self._backbone.trunk, self._settings.cached_views, self._settings.image_size)
 
     def _open(self, network: nn.Module, strong_count: int, strong_size: int) -> CachedViews:
-        views = CachedViews(
-            network, self._settings.backbone, self._settings.image_size, strong_count, strong_size
-        )
+        views = CachedViews(network, self._settings, strong_count, strong_size)
         return self._cleanup.enter_context(closing(views))
 
 

@@ -2,26 +2,29 @@
 
 import math
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
-from bvcr.train.augment import View
-from bvcr.train.batches import Rows, Step, derive_seed, schedule
+from bvcr.train import ranks
+from bvcr.train.batches import Rows, Sampler, Step, derive_seed, schedule
+from bvcr.train.checkpoints import Checkpoint
 from bvcr.train.devices import training_dtype
-from bvcr.train.feeds import Feed, forward_batch_size
+from bvcr.train.feeds import Feed
+from bvcr.train.graphs import Graphed
 from bvcr.train.methods import Method
-from bvcr.train.model import Model
+from bvcr.train.selection import BestOnValidation
 from bvcr.train.settings import Settings
-from bvcr.train.tensor_files import read_tensors, write_tensors
 
+HISTORY_COLUMNS = ("loss", "accepted", "agreement")
 # Reading a loss waits for the device, so they are checked in bulk.
-_STEPS_BETWEEN_CHECKS = 25
+_STEPS_BETWEEN_CHECKS = 100
 _DIVERGED_LOSS = 1000
 
 
@@ -35,104 +38,100 @@ class Loop:
         device: torch.device,
         rate_scale: float = 1,
     ) -> None:
-        self._method, self._settings, self._rows, self._feed = method.to(device).train(), settings, rows, feed
-        self._device, self._dtype = device, training_dtype(device)
-        self._total, _ = schedule(settings, rows)
+        self._method, self._settings, self._device = method.to(device).train(), settings, device
+        for weight in method.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+        # Heads on cached features gain nothing from a lower precision.
+        heads_only = settings.cached_views and not settings.tuned_blocks
+        self._dtype = torch.float32 if heads_only else training_dtype(device)
+        self._sampler = Sampler(method.needs, settings, rows, feed, device)
+        self._total, self._per_epoch = schedule(settings, rows)
         self._rates = (rate_scale * settings.learning_rate, rate_scale * settings.head_learning_rate)
-        self._optimizer = _make_optimizer(method, settings)
+        self._optimizer = _make_optimizer(method, settings, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
+        self._loss: nn.Module = method
+        self._run_update: Callable[[Step], Tensor] = self._update
+        if ranks.count() > 1:
+            # A teacher is unused in its stage. Each process keeps its own batch statistics.
+            self._loss = DistributedDataParallel(method, find_unused_parameters=True, broadcast_buffers=False)
+        elif device.type == "cuda" and not self._scaler.is_enabled():
+            self._run_update = Graphed(self._update)
+        self.best = BestOnValidation(method.result, rows, feed, device) if len(rows.validation) else None
+        self.history = torch.full((self._total, len(HISTORY_COLUMNS)), math.nan, device=device)
+        """A row for each step. NaN where the method has no such figure."""
 
-    def run(self, checkpoint: Path, reporter: Reporter) -> None:
-        """Train to the end, from `checkpoint` if it exists."""
-        done = self._restore(checkpoint) if checkpoint.exists() else 0
-        if done:
-            reporter.say(f"Resuming after step {done} of {self._total}.")
-        worst_loss = torch.zeros((), device=self._device)
+    def run(self, file: Path, reporter: Reporter) -> None:
+        """Train to the end, from the checkpoint `file` if it exists. Leaves the result in the branches."""
+        modules = {"method": self._method, **({"best": self.best} if self.best else {})}
+        checkpoint = Checkpoint(file, modules, self._optimizer, self.history)
+        checked = checkpoint.restore()
+        if checked:
+            reporter.say(f"Resuming after step {checked} of {self._total}.")
         saved_at = time.monotonic()
-        for number in reporter.track(range(done, self._total), "Training", self._total - done):
-            worst_loss = torch.maximum(worst_loss, self.step(number))
-            done = number + 1
+        for done in reporter.track(range(checked + 1, self._total + 1), "Training", self._total - checked):
+            self.step(done - 1)
+            if self.best and (done % self._per_epoch == 0 or done == self._total):
+                self.best.consider(self._method.result, done)
             save = time.monotonic() - saved_at >= self._settings.checkpoint_seconds
-            check = save or done == self._total or done % _STEPS_BETWEEN_CHECKS == 0
-            if check and not worst_loss.item() < _DIVERGED_LOSS:
-                raise BvcrError(
-                    f"Training diverged: the loss reached {worst_loss.item():.3g} by step {done}. "
-                    "Lower learning_rate or head_learning_rate."
-                )
+            if save or done == self._total or done % _STEPS_BETWEEN_CHECKS == 0:
+                _check_not_diverged(self.history[checked:done, 0], done)
+                checked = done
             if save:
-                self._save(checkpoint, done)
+                checkpoint.save(done)
                 saved_at = time.monotonic()
-        self._method.eval()
+        chosen = self.best.branches if self.best else self._method.result
+        self._method.eval().branches.load_state_dict(chosen.state_dict())
 
-    def step(self, number: int) -> Tensor:
-        """Run each stage of one step, and return the sum of their losses."""
-        torch.manual_seed(derive_seed(self._settings.seed, number, 1))  # For dropout.
+    def step(self, number: int) -> None:
+        # For dropout and mixing.
+        torch.manual_seed(derive_seed(self._settings.seed, number, 1, ranks.rank()))
         cosine = (1 + math.cos(math.pi * number / self._total)) / 2
         warmup = min(1, (number + 1) / max(1, self._settings.warmup_steps))
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * warmup * cosine
-        stages = self._method.losses(Step(number, self._settings, self._rows, self._feed))
+            group["lr"].fill_(rate * warmup * cosine)
+        with self._autocast():
+            step = self._sampler(number)
+        self.history[number] = self._run_update(step)
+
+    def _update(self, step: Step) -> Tensor:
+        """Run each stage, and return a row of the history. Nothing here may wait for the device."""
         total = torch.zeros((), device=self._device)
-        while True:
-            mixed = self._dtype != torch.float32
-            # Autocast's cache could reuse a weight that was cast, without gradient, for pseudo-labels.
-            with torch.autocast(
-                self._device.type, self._dtype if mixed else None, mixed, cache_enabled=False
-            ):
-                loss = next(stages, None)
-            if loss is None:
-                return total
+        for stage in range(self._method.stages):
+            with self._autocast():
+                loss = self._loss(step, stage)
             # A weight with no gradient at all is skipped: no decay and no momentum move a teacher.
             self._optimizer.zero_grad(set_to_none=True)
             self._scaler.scale(loss).backward()
             self._scaler.step(self._optimizer)
             self._scaler.update()
             total += loss.detach()
+        self._method.after_step()
+        return torch.stack([total, self._method.accepted, self._method.agreement])
 
-    def _save(self, checkpoint: Path, done: int) -> None:
-        tensors = {f"method/{name}": tensor for name, tensor in self._method.state_dict().items()}
-        for index, state in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
-        write_tensors(checkpoint, {**tensors, "steps_done": torch.tensor(done)})
-
-    def _restore(self, checkpoint: Path) -> int:
-        tensors = read_tensors(checkpoint)
-        done = int(tensors.pop("steps_done"))
-        weights: dict[str, Tensor] = {}
-        states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in tensors.items():
-            match key.split("/"):
-                case ["method", name]:
-                    weights[name] = tensor
-                case ["optimizer", index, name]:
-                    states[int(index)][name] = tensor
-        self._method.load_state_dict(weights)
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": states})
-        return done
+    def _autocast(self) -> torch.autocast:
+        mixed = self._dtype != torch.float32
+        # The cache could reuse a weight that was cast, without gradient, for pseudo-labels.
+        return torch.autocast(self._device.type, self._dtype if mixed else None, mixed, cache_enabled=False)
 
 
-def _make_optimizer(method: Method, settings: Settings) -> torch.optim.Optimizer:
+def _check_not_diverged(losses: Tensor, done: int) -> None:
+    if not (worst := float(losses.max())) < _DIVERGED_LOSS:
+        raise BvcrError(
+            f"Training diverged: the loss reached {worst:.3g} by step {done}. "
+            "Lower learning_rate or head_learning_rate."
+        )
+
+
+def _make_optimizer(method: Method, settings: Settings, device: torch.device) -> torch.optim.Optimizer:
     branches: list[Any] = list(method.branches.values())
-    groups = [
-        {"params": [weight for branch in branches for weight in branch.upper.parameters()]},
-        {"params": [weight for branch in branches for weight in branch.head.parameters()]},
-    ]
+    backbones = dict.fromkeys(weight for branch in branches for weight in branch.upper.parameters())
+    heads = [weight for weight in method.parameters() if weight.requires_grad and weight not in backbones]
+    # Rates are tensors, so that a CUDA graph sees them change.
+    groups = [{"params": list(part), "lr": torch.zeros((), device=device)} for part in (backbones, heads)]
+    shared: dict[str, Any] = {"weight_decay": settings.weight_decay, "fused": True}
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, weight_decay=settings.weight_decay)
+        return torch.optim.SGD(groups, momentum=settings.momentum, **shared)
     return torch.optim.AdamW(
-        groups, betas=(settings.momentum, 0.999), weight_decay=settings.weight_decay, fused=True
+        groups, betas=(settings.momentum, 0.999), capturable=device.type == "cuda", **shared
     )
-
-
-@torch.no_grad()
-def predict_logits(
-    model: Model, feed: Feed, rows: Tensor, view: View, device: torch.device, reporter: Reporter
-) -> Tensor:
-    """(branches, rows, classes), in fp32 as the exported model runs."""
-    generator = torch.Generator().manual_seed(0)
-    batches = rows.split(4 * forward_batch_size(device))
-    logits = [
-        model.logits(feed(batch, view, generator)).cpu()
-        for batch in reporter.track(batches, "Classifying the pool", len(batches))
-    ]
-    return torch.cat(logits, dim=1)

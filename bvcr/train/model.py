@@ -1,7 +1,7 @@
 """The one shape of every model: a frozen, shared trunk, and branches that train."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,19 @@ class LinearHead(nn.Module):
         self.linear.bias.copy_((bias + centre @ weight) / self.SCALE)
 
 
-def _mlp_head(width: int, classes: int) -> nn.Module:
+class CosineHead(nn.Module):
+    """Logits are the cosines between the features and each class's vector, over a temperature of 0.1."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, classes, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return 10 * F.linear(F.normalize(features.float(), dim=1), F.normalize(self.linear.weight, dim=1))
+
+
+def mlp_head(width: int, classes: int) -> nn.Module:
     return nn.Sequential(
         nn.Linear(width, _MLP_WIDTH), nn.LayerNorm(_MLP_WIDTH), nn.ReLU(), nn.Linear(_MLP_WIDTH, classes)
     )
@@ -52,15 +64,18 @@ class Branch(nn.Module):
 
 
 class Model(nn.Module):
-    """From uint8 images, (batch, size, size, 3), to the mean of the branches' probabilities."""
+    """From uint8 images, (batch, size, size, 3), to the branches' mean probabilities and each one's own."""
 
     temperature: Tensor
 
     def __init__(
-        self, backbone: Backbone, branches: Sequence[str], classes: int, *, linear_heads: bool
+        self,
+        backbone: Backbone,
+        branches: Sequence[str],
+        classes: int,
+        make_head: Callable[[int, int], nn.Module],
     ) -> None:
         super().__init__()
-        make_head = LinearHead if linear_heads else _mlp_head
         self.trunk = backbone.trunk.requires_grad_(False)
         self.branches = nn.ModuleDict(
             {
@@ -71,12 +86,14 @@ class Model(nn.Module):
         self.register_buffer("temperature", torch.ones(()))
         self.eval()
 
-    def forward(self, images: Tensor) -> Tensor:
-        return mean_probabilities(self.logits(self.trunk(images)), self.temperature)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        each = (branch_logits(self.branches, self.trunk(images)) / self.temperature).softmax(dim=2)
+        return each.mean(dim=0), each.transpose(0, 1)
 
-    def logits(self, trunk_outputs: Tensor) -> Tensor:
-        """(branches, batch, classes)"""
-        return torch.stack([branch(trunk_outputs) for branch in self.branches.values()])
+
+def branch_logits(branches: nn.ModuleDict, trunk_outputs: Tensor) -> Tensor:
+    """(branches, batch, classes)"""
+    return torch.stack([branch(trunk_outputs) for branch in branches.values()])
 
 
 def mean_probabilities(logits: Tensor, temperature: Tensor | float = 1.0) -> Tensor:

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError, ImageError, UsageError
 from bvcr.images import load_image
 from bvcr.results import Columns, write_file
-from bvcr.train import messages
+from bvcr.train import messages, ranks
 from bvcr.train.backbones import load_backbone
 from bvcr.train.batches import Rows, schedule
 from bvcr.train.data.listing import DataRequest, StrPath, list_files, resolve_request
 from bvcr.train.data.task import Task, split
-from bvcr.train.devices import choose_device, describe, explained_out_of_memory
+from bvcr.train.devices import choose_device, describe, explained_out_of_memory, own_torch_state
 from bvcr.train.fitting import Fitted, fit
 from bvcr.train.inputs import read_images
 from bvcr.train.recipes import override, read_config, resolve_settings
@@ -61,26 +62,30 @@ def train(
             data=data, sources=sources, target=target, shots=shots, labeled=labeled, splits=splits
         )
 
-    reporter = Reporter(quiet=quiet)
-    folder = Path(out) if out else None
-    earlier = _run_to_resume(resume, folder, can_start=target is not None)
-    if earlier:
+    def decide() -> tuple[DataRequest, Settings, Run | None]:
+        earlier = _run_to_resume(resume, folder, can_start=target is not None)
+        if earlier is None:
+            if folder:
+                Run(folder).require_empty()
+            new_settings = resolve_settings(choices, chosen_device.type)
+            return request(), new_settings, None
         plan = earlier.plan
         names_data = sources or any(given is not None for given in (target, data, shots, labeled, splits))
         if override(plan.settings, choices) != plan.settings or (names_data and request() != plan.data):
             raise UsageError(
                 f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
             )
-        if earlier.finished:
-            reporter.say(messages.closing(plan.data, earlier.metrics, earlier))
-            return earlier
-        chosen_settings, chosen_data = plan.settings, plan.data
-    else:
-        if folder:
-            Run(folder).require_empty()
-        chosen_settings, chosen_data = resolve_settings(choices, chosen_device.type), request()
-    with explained_out_of_memory(), torch.random.fork_rng(devices=[]), torch.enable_grad():
-        return _train(chosen_data, chosen_settings, chosen_device, folder, earlier, reporter)
+        return plan.data, plan.settings, earlier
+
+    folder = Path(out) if out else None
+    with ranks.joined(chosen_device), explained_out_of_memory(), own_torch_state(chosen_device):
+        reporter = Reporter(quiet=quiet or ranks.rank() > 0)
+        chosen_data, chosen_settings, run = ranks.from_first(decide)
+        if run is None or not ranks.from_first(lambda: bool(run and run.finished)):
+            run = _train(chosen_data, chosen_settings, chosen_device, folder, run, reporter)
+        if ranks.rank() == 0:
+            reporter.say(messages.closing(chosen_data, run.metrics, run))
+        return run
 
 
 def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool) -> Run | None:
@@ -105,7 +110,7 @@ def _train(
     reporter: Reporter,
 ) -> Run:
     started = time.monotonic()
-    listing = list_files(data, settings.new_classes, reporter)
+    listing = list_files(data, settings, reporter)
     reporter.say(
         f"Loading {settings.backbone}, from {settings.weights or 'the model hub or its local cache'}."
     )
@@ -116,7 +121,7 @@ def _train(
         pretrained=True,
         weights=settings.weights,
     )
-    with read_images(listing.paths, backbone, settings, reporter) as reader:
+    with read_images(listing.paths, backbone, settings, reporter) as reader, ExitStack() as lock:
         digests, failures = reader.store.digests, reader.store.failures
         if failures:
             reporter.say(messages.skipped(failures))
@@ -124,33 +129,46 @@ def _train(
         plan = Plan(
             data=data, settings=settings, classes=task.classes, fingerprint=_fingerprint(task, digests)
         )
-        if earlier and earlier.plan != plan:
-            raise BvcrError(f"The images or labels have changed since {earlier.path} began. Start a new run.")
-        run = earlier or Run.create(out, data.target.name)
-        with run.locked():
-            if not earlier:
-                run.require_empty()  # Another run may have taken it while the images were read.
-                run.write_plan(plan)
-            steps, _ = schedule(settings, Rows.of(task))
-            reporter.say(messages.opening(data, settings, task, steps, describe(device), run))
+        if ranks.from_first(lambda: plan) != plan:
+            raise BvcrError(
+                "This machine's images differ from the first machine's. Copy the same data to each."
+            )
+
+        def begin() -> Run:
+            run = lock.enter_context(_claimed(plan, out, earlier))
             _write_data(run, task, held_out, failures, settings.image_size)
-            try:
-                inputs = reader.inputs(task, device, reporter)
-                fitted = fit(backbone, inputs, settings, device, run.checkpoint_file, reporter)
-            except KeyboardInterrupt:
-                reporter.say(messages.interrupted(run))
-                raise
+            return run
+
+        def finish() -> None:
             _write_model(run, task, fitted)
             metrics = score(fitted, task, held_out)
             metrics["images"]["skipped"] = len(failures)
-            metrics |= {
-                "sample": data.is_sample,
-                "device": device.type,
-                "seconds": round(time.monotonic() - started, 1),
-            }
-            run.finish(metrics)
-    reporter.say(messages.closing(data, metrics, run))
+            metrics |= {"sample": data.is_sample, "device": device.type}
+            run.finish(metrics | {"seconds": round(time.monotonic() - started, 1)})
+
+        run = ranks.from_first(begin)
+        steps, _ = schedule(settings, Rows.of(task))
+        reporter.say(messages.opening(data, settings, task, steps, describe(device), run))
+        try:
+            inputs = reader.inputs(task, device, reporter)
+            fitted = fit(backbone, inputs, settings, device, run.checkpoint_file, reporter)
+            ranks.from_first(finish)
+        except KeyboardInterrupt:
+            reporter.say(messages.interrupted(run))
+            raise
     return run
+
+
+@contextmanager
+def _claimed(plan: Plan, out: Path | None, earlier: Run | None) -> Iterator[Run]:
+    if earlier and earlier.plan != plan:
+        raise BvcrError(f"The images or labels have changed since {earlier.path} began. Start a new run.")
+    run = earlier or Run.create(out, plan.data.target.name)
+    with run.locked():
+        if not earlier:
+            run.require_empty()  # Another run may have taken it while the images were read.
+            run.write_plan(plan)
+        yield run
 
 
 def _fingerprint(task: Task, digests: Mapping[str, str]) -> str:
@@ -161,7 +179,8 @@ def _fingerprint(task: Task, digests: Mapping[str, str]) -> str:
 def _write_data(
     run: Run, task: Task, held_out: Mapping[str, int], failures: Mapping[str, str], size: int
 ) -> None:
-    for name, labels in (("labeled.csv", task.labelled), ("held_out.csv", held_out)):
+    tables = {"labeled.csv": task.labelled, "validation.csv": task.validation, "held_out.csv": held_out}
+    for name, labels in tables.items():
         run.write_table(
             name, ("path", "label"), sorted((path, task.classes[y]) for path, y in labels.items())
         )

@@ -68,6 +68,27 @@ def paper(device: str) -> Settings:
         momentum=0.95,
         weight_decay=5e-4,
         threshold=0.9,
+        select_on_validation=True,
+    )
+
+
+def for_cmsda(recipe: Settings) -> Settings:
+    """CMSDA's own views and, for `paper`, its supplement's settings for Office-Home."""
+    recipe = dataclasses.replace(recipe, augmentation="cmsda", cached_views=2 if recipe.cached_views else 0)
+    if recipe.recipe != "paper":
+        return recipe
+    return dataclasses.replace(
+        recipe,
+        backbone="resnet50.tv_in1k",
+        steps=20_000,
+        batch_size=64,  # A step has two labelled batches.
+        pool_batch_size=128,
+        optimizer="adam",
+        learning_rate=1e-4,
+        head_learning_rate=1e-4,
+        momentum=0.9,
+        weight_decay=0,
+        threshold=0.95,
     )
 
 
@@ -90,7 +111,8 @@ def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:
     recipe = str(choices.get("recipe", "fast"))
     if recipe not in RECIPES:
         raise UsageError(f"Unknown recipe '{recipe}': use {', '.join(RECIPES)}.")
-    return override(RECIPES[recipe](device), choices)
+    base = RECIPES[recipe](device)
+    return override(for_cmsda(base) if choices.get("method") == "cmsda" else base, choices)
 
 
 def override(base: Settings, choices: Mapping[str, Any]) -> Settings:

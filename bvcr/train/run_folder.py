@@ -16,11 +16,11 @@ from pydantic import TypeAdapter
 
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
-from bvcr.results import open_text, write_rows
+from bvcr.results import Cell, open_text, write_rows
 from bvcr.train.data.listing import DataRequest
 from bvcr.train.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 
 
@@ -137,7 +137,7 @@ class Run:
         _write_json(self.metrics_file, metrics)
         self.checkpoint_file.unlink(missing_ok=True)
 
-    def write_table(self, name: str, header: tuple[str, str], rows: Iterable[tuple[str, str]]) -> None:
+    def write_table(self, name: str, header: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
         with replacing(self.path / name) as draft, open_text(draft) as stream:
             write_rows(itertools.chain([header], rows), stream)
 

@@ -44,9 +44,11 @@ def score(fitted: Fitted, task: Task, held_out: Mapping[str, int]) -> dict[str, 
             for name, (measure, probabilities) in measures.items()
         },
         "estimate": dataclasses.asdict(fitted.estimate) if fitted.estimate else None,
+        "selected": fitted.selected,
         "images": {
             "source": len(task.source),
             "labeled": len(task.labelled),
+            "validation": len(task.validation),
             "pool": len(task.pool),
             "scored": len(positions),
             "unrelated": fitted.unrelated,

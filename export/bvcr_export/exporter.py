@@ -106,4 +106,4 @@ def _largest_difference(file: Path, model: Model, images: Tensor) -> float:
     # Two batch sizes, neither the traced one, show that the batch dimension is free.
     actual = np.concatenate([classifier.probabilities(batch.numpy()) for batch in (images[:1], images[1:])])
     with torch.no_grad():
-        return float(np.abs(actual - model(images).numpy()).max())
+        return float(np.abs(actual - model(images)[0].numpy()).max())

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
 from bvcr import BvcrError
-from bvcr.model_card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, OUTPUT_NAME, ModelCard
 from bvcr.train.model import Model
 
 OPSET = 20
@@ -27,7 +27,7 @@ def to_onnx(model: Model, images: Tensor, card: ModelCard) -> bytes:
                 model,
                 (images[:2].clone(),),  # An example batch of 1 would freeze the batch size.
                 input_names=[INPUT_NAME],
-                output_names=[OUTPUT_NAME],
+                output_names=[OUTPUT_NAME, BRANCHES_OUTPUT_NAME],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bvcr.console import Reporter
@@ -13,6 +13,7 @@ from bvcr.train.data.label_file import read_label_file
 from bvcr.train.data.names import ClassNames
 from bvcr.train.data.standard_lists import StandardLists
 from bvcr.train.sample import SAMPLE_ROOT, STYLES, ensure_sample
+from bvcr.train.settings import Settings
 
 StrPath = str | os.PathLike[str]
 DEFAULT_SHOTS = 3
@@ -40,10 +41,12 @@ class Listing:
     target: dict[str, str | None]
     """The rest of the target. Its labels serve only to draw shots and to score the finished model."""
     shots_to_draw: int = 0
+    validation: dict[str, str] = field(default_factory=dict)
+    validation_to_draw: int = 0
 
     @property
     def paths(self) -> list[str]:
-        return list(dict.fromkeys([*self.source, *self.labelled, *self.target]))
+        return list(dict.fromkeys([*self.source, *self.labelled, *self.validation, *self.target]))
 
 
 def resolve_request(
@@ -108,8 +111,8 @@ def _find_root(data: StrPath | None, names: list[str]) -> Path | None:
     )
 
 
-def list_files(request: DataRequest, new_classes: Iterable[str], reporter: Reporter) -> Listing:
-    names = ClassNames(new_classes)
+def list_files(request: DataRequest, settings: Settings, reporter: Reporter) -> Listing:
+    names = ClassNames(settings.new_classes)
     others: list[str] = []
     lists = StandardLists(request.splits) if request.splits else None
     source: dict[str, str] = {}
@@ -119,9 +122,10 @@ def list_files(request: DataRequest, new_classes: Iterable[str], reporter: Repor
         source |= found
 
     labelled: dict[str, str] = {}
+    validation: dict[str, str] = {}
     target: dict[str, str | None]
     if lists:
-        labelled, hidden = lists.target(request.target, request.shots or 0)
+        labelled, validation, hidden = lists.target(request.target, request.shots or 0)
         target = dict(hidden)
     else:
         target = list_domain(request.target, others.append)
@@ -141,6 +145,8 @@ def list_files(request: DataRequest, new_classes: Iterable[str], reporter: Repor
                 "to draw --shots from. Give a few with --labeled, or adapt without any: --shots 0."
             )
         names.add(folders, str(request.target))
+    if settings.validation_shots and not any(name and names.find(name) for name in set(target.values())):
+        raise UsageError(f"{request.target} has no class folders to draw validation_shots from.")
     if others:
         reporter.say(describe_passed_over(others))
 
@@ -154,6 +160,12 @@ def list_files(request: DataRequest, new_classes: Iterable[str], reporter: Repor
             if os.path.realpath(path) not in taken
         },
         shots_to_draw=shots_to_draw,
+        validation={
+            path: names.find(name) or name
+            for path, name in validation.items()
+            if settings.select_on_validation
+        },
+        validation_to_draw=0 if validation else settings.validation_shots,
     )
 
 

@@ -19,17 +19,16 @@ class StandardLists:
     def source(self, domain: Path) -> dict[str, str]:
         return self._read("labeled_source_images_{}.txt", domain)
 
-    def target(self, domain: Path, shots: int) -> tuple[dict[str, str], dict[str, str]]:
-        """The labelled images, and the pool with its hidden labels."""
+    def target(self, domain: Path, shots: int) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+        """The labelled images, the validation images, and the pool with its hidden labels."""
         labelled = self._read(f"labeled_target_images_{{}}_{shots or 1}.txt", domain)
         pool = self._read(f"unlabeled_target_images_{{}}_{shots or 1}.txt", domain)
         if shots == 0:
-            return {}, labelled | pool
+            return {}, {}, labelled | pool
+        pattern = f"validation_target_images_{{}}_{shots}.txt"
+        validation = self._read(pattern, domain) if self._find(pattern, domain) else {}
         # The lists repeat the validation images in the pool. The BVCR paper takes them out.
-        if self._find(pattern := f"validation_target_images_{{}}_{shots}.txt", domain):
-            validation = self._read(pattern, domain)
-            pool = {path: label for path, label in pool.items() if path not in validation}
-        return labelled, pool
+        return labelled, validation, {path: label for path, label in pool.items() if path not in validation}
 
     def _find(self, pattern: str, domain: Path) -> Path | None:
         prefix, suffix = pattern.split("{}")

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bvcr.errors import BvcrError
 from bvcr.train.data.listing import Listing
@@ -18,19 +18,27 @@ class Task:
     labelled: dict[str, int]
     pool: list[str]
     """Ordered by content, because an order by path would carry the class folders' labels."""
+    validation: dict[str, int] = field(default_factory=dict)
+    """Labelled target images that serve only to choose among epochs."""
 
     @property
     def paths(self) -> list[str]:
-        return [*self.source, *self.labelled, *self.pool]
+        return [*self.source, *self.labelled, *self.validation, *self.pool]
 
 
 def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task, dict[str, int]]:
     """The task, and the held-out labels. `digests` identifies the content of each readable file."""
-    source = {path: name for path, name in listing.source.items() if path in digests}
-    labelled = {path: name for path, name in listing.labelled.items() if path in digests}
+    source, labelled, validation = (
+        {path: name for path, name in part.items() if path in digests}
+        for part in (listing.source, listing.labelled, listing.validation)
+    )
     target = {path: name for path, name in listing.target.items() if path in digests}
     if listing.shots_to_draw:
         labelled = _draw_shots(target, digests, listing.shots_to_draw, seed)
+    if listing.validation_to_draw:
+        used = {digests[path] for path in labelled}
+        unused = {path: name for path, name in target.items() if digests[path] not in used}
+        validation = _draw_shots(unused, digests, listing.validation_to_draw, seed, "validation_shots =")
 
     classes = sorted({*source.values(), *labelled.values()})
     if lost := {*listing.source.values(), *listing.labelled.values()}.difference(classes):
@@ -43,11 +51,11 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
     def by_content(paths: Iterable[str]) -> list[str]:
         return sorted(paths, key=lambda path: (digests[path], path))
 
-    pool = by_content(path for path in target if path not in labelled)
+    pool = by_content(path for path in target if path not in labelled and path not in validation)
     if not pool:
         raise BvcrError("The target has no unlabelled image to adapt to. Add images, or label fewer.")
     index = {name: number for number, name in enumerate(classes)}
-    seen = {digests[path] for path in [*source, *labelled]}
+    seen = {digests[path] for path in [*source, *labelled, *validation]}
     held_out = {
         path: index[name]
         for path, name in target.items()
@@ -58,12 +66,19 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         source={path: index[source[path]] for path in by_content(source)},
         labelled={path: index[labelled[path]] for path in by_content(labelled)},
         pool=pool,
+        validation={
+            path: index[validation[path]] for path in by_content(validation) if validation[path] in index
+        },
     )
     return task, held_out
 
 
 def _draw_shots(
-    target: Mapping[str, str | None], digests: Mapping[str, str], shots: int, seed: int
+    target: Mapping[str, str | None],
+    digests: Mapping[str, str],
+    shots: int,
+    seed: int,
+    asked_by: str = "--shots",
 ) -> dict[str, str]:
     """A seeded draw that depends on content alone, so that more shots include the fewer."""
     distinct: dict[str, dict[str, str]] = defaultdict(dict)
@@ -75,7 +90,7 @@ def _draw_shots(
         if len(paths) < shots:
             raise BvcrError(
                 f"The target has {len(paths)} distinct readable image(s) of '{name}', too few for "
-                f"--shots {shots}. Lower --shots, add images, or choose the labels with --labeled."
+                f"{asked_by} {shots}. Lower it, add images, or choose the labels with --labeled."
             )
         drawn = sorted(paths, key=lambda digest: hashlib.sha256(f"{seed}:{digest}".encode()).digest())
         labelled |= {paths[digest]: name for digest in drawn[:shots]}

@@ -1,26 +1,84 @@
-"""What the loop asks of a method."""
+"""What the loop asks of a method, and the loss that several share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from bvcr.train.batches import Rows, Step
+from bvcr.train.augment import View
+from bvcr.train.batches import Needs, Rows, Step
+from bvcr.train.model import mlp_head
 from bvcr.train.settings import Settings
 
 
-class Method(nn.Module, ABC):
-    """Holds the branches, and keeps any state of its own in buffers, which checkpoints save."""
+def consistency(strong_logits: Tensor, weak_probabilities: Tensor, threshold: float) -> Tensor:
+    """Cross-entropy to the confident pseudo-labels, averaged over the whole batch."""
+    confidence, pseudo_labels = weak_probabilities.max(dim=1)
+    return (
+        F.cross_entropy(strong_logits, pseudo_labels, reduction="none") * (confidence >= threshold)
+    ).mean()
 
-    branch_names: ClassVar[tuple[str, ...]]
-    uses_pool: ClassVar[bool]
+
+@torch.no_grad()
+def teacher_logits(branch: nn.Module, inputs: Tensor) -> Tensor:
+    """Leaves the branch's batch statistics as they are."""
+    was_training = branch.training
+    logits = branch.eval()(inputs)
+    branch.train(was_training)
+    return logits
+
+
+class Method(nn.Module, ABC):
+    """Holds the branches, and keeps any state of its own in buffers, which checkpoints save.
+
+    A step may be replayed as a CUDA graph. So its work can depend on the settings and on
+    `step.odd_epoch`, but never on the value in a tensor.
+    """
+
+    branch_names: ClassVar[tuple[str, ...]] = ("joint",)
+    make_head: ClassVar[Callable[..., nn.Module]] = mlp_head
+    """For a run with no warm start."""
+    takes_guide: ClassVar[bool] = False
+    stages = 1
+
+    accepted: Tensor
+    """The share of the last step's pseudo-labels that passed the threshold."""
+    agreement: Tensor
+    """The share of the last step's pool images on which two models agreed."""
 
     def __init__(self, branches: nn.ModuleDict, settings: Settings, rows: Rows, guide: Tensor | None) -> None:
-        """`guide` is the warm start's class probabilities for each row, if there was one."""
+        """`guide` is the warm start's class probabilities for each row, if the method takes it."""
         super().__init__()
         self.branches, self.settings = branches, settings
+        for name in ("accepted", "agreement"):
+            self.register_buffer(name, torch.tensor(math.nan), persistent=False)
+
+    @property
+    @abstractmethod
+    def needs(self) -> Needs: ...
 
     @abstractmethod
-    def losses(self, step: Step) -> Iterator[Tensor]:
-        """Yield one loss for each stage. The loop updates the weights that it reaches before the next."""
+    def forward(self, step: Step, stage: int) -> Tensor:
+        """One stage's loss. The loop updates the weights that it reaches before the next stage."""
+
+    def after_step(self) -> None:
+        """Called once the step's updates are made."""
+
+    @property
+    def result(self) -> nn.ModuleDict:
+        """The branches that the run would end with now."""
+        return self.branches
+
+    @property
+    def labelled_views(self) -> tuple[View, ...]:
+        return ("original", "weak", "strong") if self.settings.labelled_augmentation else ("original",)
+
+    def branch(self, number: int = 0) -> Any:
+        return self.branches[self.branch_names[number]]
+
+    def record_accepted(self, probabilities: Tensor) -> None:
+        self.accepted.copy_((probabilities.amax(dim=-1) >= self.settings.threshold).float().mean())

@@ -1,13 +1,14 @@
 """BVCR (Du et al., TMLR). Equation numbers are the paper's."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bvcr.train.batches import Rows, Step
-from bvcr.train.methods.base import Method
+from bvcr.train.batches import Batch, Needs, Rows, Step, all_views
+from bvcr.train.devices import side_by_side
+from bvcr.train.methods.base import Method, consistency, teacher_logits
 from bvcr.train.settings import Settings
 
 SOURCE, TARGET = 0, 1
@@ -19,17 +20,9 @@ def align(probabilities: Tensor, prior: Tensor, running_mean: Tensor) -> Tensor:
     return F.normalize(probabilities * prior / running_mean.clamp(min=1e-6), p=1, dim=1)
 
 
-def consistency(strong_logits: Tensor, weak_probabilities: Tensor, threshold: float) -> Tensor:
-    """Eq. 4 to 6, 8 and 9: cross-entropy to the confident pseudo-labels, averaged over the whole batch."""
-    confidence, pseudo_labels = weak_probabilities.max(dim=1)
-    return (
-        F.cross_entropy(strong_logits, pseudo_labels, reduction="none") * (confidence >= threshold)
-    ).mean()
-
-
 class Bvcr(Method):
     branch_names = ("source", "target")
-    uses_pool = True
+    takes_guide = True
 
     guide: Tensor | None
     prior: Tensor
@@ -37,6 +30,7 @@ class Bvcr(Method):
 
     def __init__(self, branches: nn.ModuleDict, settings: Settings, rows: Rows, guide: Tensor | None) -> None:
         super().__init__(branches, settings, rows, guide)
+        self.stages = 2 if settings.inter_weight else 1
         if guide is None:
             # The paper's prior is the source's. A class that only the target has must not get 0.
             counts = torch.bincount(rows.labels[rows.source], minlength=rows.classes).clamp(min=1)
@@ -48,44 +42,65 @@ class Bvcr(Method):
         self.register_buffer("prior", prior)
         self.register_buffer("running_means", start.repeat(2, 1))
 
-    def losses(self, step: Step) -> Iterator[Tensor]:
-        yield self._supervised_and_intra(step)
-        if self.settings.inter_weight:
-            yield self._inter(step)
+    @property
+    def needs(self) -> Needs:
+        batches = bool(self.settings.intra_weight) + bool(self.settings.inter_weight)
+        return Needs(self.labelled_views, ("weak", "strong"), batches)
+
+    def forward(self, step: Step, stage: int) -> Tensor:
+        return self._inter(step) if stage else self._supervised_and_intra(step)
 
     def _supervised_and_intra(self, step: Step) -> Tensor:
         """Stage 1, Eq. 10."""
-        batches = {SOURCE: step.source(), TARGET: step.labelled()}
-        if not self.settings.intra_weight:
-            supervised = [F.cross_entropy(self._branch(model)(x), y) for model, (x, y) in batches.items()]
-            return supervised[SOURCE] + supervised[TARGET]
-        rows, weak, strong = step.pool(stage=1)
-        losses = []
-        for model, (inputs, labels) in batches.items():
-            targets = self._pseudo_labels(model, rows, weak, step.progress)
+        answers, targets = [], []
+
+        def loss(model: int, batch: Batch) -> Tensor:
+            inputs, labels = all_views(batch)
+            if not self.settings.intra_weight:
+                return F.cross_entropy(self.branch(model)(inputs), labels)
+            weak, strong = step.pools[0].views
+            answers.append(teacher_logits(self.branch(model), weak))
+            targets.append(self._pseudo_labels(model, answers[-1], step.pools[0].rows, step.progress))
             # One pass, so that batch normalisation sees both domains together.
-            logits = self._branch(model)(torch.cat([inputs, strong]))
-            intra = consistency(logits[len(labels) :], targets, self.settings.threshold)
-            losses.append(F.cross_entropy(logits[: len(labels)], labels) + self.settings.intra_weight * intra)
+            known, unknown = self.branch(model)(torch.cat([inputs, strong])).split([len(labels), len(strong)])
+            intra = consistency(unknown, targets[-1], self.settings.threshold)
+            return F.cross_entropy(known, labels) + self.settings.intra_weight * intra
+
+        losses = side_by_side(partial(loss, SOURCE, step.source), partial(loss, TARGET, step.labelled))
+        if targets:
+            self.record_accepted(torch.stack(targets))
+            self.agreement.copy_(
+                (answers[SOURCE].argmax(dim=1) == answers[TARGET].argmax(dim=1)).float().mean()
+            )
         return losses[SOURCE] + losses[TARGET]
 
     def _inter(self, step: Step) -> Tensor:
         """Stage 2: Eq. 8 in odd epochs, Eq. 9 in even ones. Only the student gets a gradient."""
-        teacher, student = (TARGET, SOURCE) if step.epoch % 2 else (SOURCE, TARGET)
-        rows, weak, strong = step.pool(stage=2)
-        targets = self._pseudo_labels(teacher, rows, weak, step.progress)
-        return self.settings.inter_weight * consistency(
-            self._branch(student)(strong), targets, self.settings.threshold
-        )
+        teachers = {
+            "alternating": [TARGET if step.odd_epoch else SOURCE],
+            "simultaneous": [SOURCE, TARGET],
+            "source-teaches": [SOURCE],
+            "target-teaches": [TARGET],
+        }[self.settings.teaching]
+        (weak, strong), rows, _ = step.pools[-1]
 
-    def _branch(self, model: int) -> nn.Module:
-        return self.branches[self.branch_names[model]]
+        def teach() -> Tensor:
+            answers = {model: teacher_logits(self.branch(model), weak) for model in teachers}
+            return torch.cat(
+                [self._pseudo_labels(*answer, rows, step.progress) for answer in answers.items()]
+            )
 
-    @torch.no_grad()
-    def _pseudo_labels(self, model: int, rows: Tensor, weak: Tensor, progress: float) -> Tensor:
-        teacher = self._branch(model).eval()  # Leaves its batch statistics as they are.
-        logits = teacher(weak)
-        teacher.train()
+        def learn() -> Tensor:
+            return torch.cat([self.branch(1 - model)(strong) for model in teachers])
+
+        # A model that both teaches and learns must teach first.
+        targets, logits = side_by_side(teach, learn) if len(teachers) == 1 else (teach(), learn())
+        if not self.settings.intra_weight:
+            self.record_accepted(targets)
+        weight = self.settings.inter_weight * len(teachers)
+        return weight * consistency(logits, targets, self.settings.threshold)
+
+    def _pseudo_labels(self, model: int, logits: Tensor, rows: Tensor, progress: Tensor) -> Tensor:
         temperature = 1 + (self.settings.final_temperature - 1) * progress
         probabilities = (logits / temperature).softmax(dim=1)
         if self.settings.distribution_alignment:

@@ -1,0 +1,40 @@
+"""Generated JPEGs, so that the speed benchmarks need no data and no network."""
+
+import io
+import random
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from bvcr.parallel import map_ahead
+from bvcr.train.sample.objects import OBJECTS
+from bvcr.train.sample.styles import STYLES
+
+SMALL, PHONE = (300, 300), (4000, 3000)
+_DISTINCT = 64
+_GRAIN = 4  # With it, a 12-megapixel file takes about 3 MB, as a phone's does.
+
+
+def write_domain(folder: Path, count: int, size: tuple[int, int] = SMALL, style: str = "photo") -> Path:
+    """folder/<object>/*.jpg. The pictures repeat, but no two files have the same bytes."""
+    names = list(OBJECTS)
+
+    def encode(number: int) -> bytes:
+        rng = random.Random(number)
+        picture = STYLES[style](OBJECTS[names[number % len(names)]](rng), rng).convert("RGB").resize(size)
+        grain = np.random.default_rng(number).standard_normal((*size[::-1], 1), np.float32) * _GRAIN
+        encoded = io.BytesIO()
+        Image.fromarray((np.asarray(picture) + grain).clip(0, 255).astype(np.uint8)).save(
+            encoded, "JPEG", quality=90
+        )
+        return encoded.getvalue()
+
+    distinct = len(names) if size == PHONE else _DISTINCT
+    contents = list(map_ahead(encode, range(distinct), ahead=8))
+    for name in names:
+        (folder / name).mkdir(parents=True)
+    for number in range(count):
+        content = contents[number % distinct] + str(number).encode()
+        (folder / names[number % len(names)] / f"{number}.jpg").write_bytes(content)
+    return folder

@@ -1,0 +1,65 @@
+"""Several processes under torchrun. Alone, a process is the first of one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from bvcr.errors import BvcrError
+
+Result = TypeVar("Result")
+
+# The first process may download a data set while the others wait.
+_LONGEST_WAIT = timedelta(days=1)
+
+
+def rank() -> int:
+    return distributed.get_rank() if count() > 1 else 0
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def on_this_machine() -> tuple[int, int]:
+    """This process's place among those that share a cache, and their count."""
+    return (int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])) if count() > 1 else (0, 1)
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    if count() > 1 or not (distributed.is_available() and distributed.is_torchelastic_launched()):
+        yield
+        return
+    distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT
+    )
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def wait_for_all() -> None:
+    if count() > 1:
+        distributed.all_reduce(torch.zeros(1))
+
+
+def from_first(job: Callable[[], Result]) -> Result:
+    """Run `job` in the first process alone. All get its result, or its error."""
+    if count() == 1:
+        return job()
+    outcome: list[Any] = [None]
+    if rank() == 0:
+        try:
+            outcome[0] = job()
+        except (BvcrError, OSError) as error:
+            outcome[0] = error
+    distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
