@@ -16,8 +16,10 @@ _DISTINCT = 64
 _GRAIN = 4  # With it, a 12-megapixel file takes about 3 MB, as a phone's does.
 
 
-def write_domain(folder: Path, count: int, size: tuple[int, int] = SMALL, style: str = "photo") -> Path:
-    """folder/<object>/*.jpg. The pictures repeat, but no two files have the same bytes."""
+def write_domain(
+    folder: Path, count: int, size: tuple[int, int] = SMALL, style: str = "photo", classes: int = 8
+) -> Path:
+    """folder/<class>/*.jpg. The pictures repeat, but no two files have the same bytes."""
     names = list(OBJECTS)
 
     def encode(number: int) -> bytes:
@@ -32,9 +34,7 @@ def write_domain(folder: Path, count: int, size: tuple[int, int] = SMALL, style:
 
     distinct = len(names) if size == PHONE else _DISTINCT
     contents = list(map_ahead(encode, range(distinct), ahead=8))
-    for name in names:
-        (folder / name).mkdir(parents=True)
     for number in range(count):
-        content = contents[number % distinct] + str(number).encode()
-        (folder / names[number % len(names)] / f"{number}.jpg").write_bytes(content)
+        (class_folder := folder / str(number % classes)).mkdir(parents=True, exist_ok=True)
+        (class_folder / f"{number}.jpg").write_bytes(contents[number % distinct] + str(number).encode())
     return folder

@@ -1,10 +1,13 @@
 """Classifying images with an exported model."""
 
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +16,19 @@ from PIL import Image
 from bvcr.errors import BvcrError, ImageError, UsageError
 from bvcr.folders import find_images
 from bvcr.images import ImageSource, Pixels, load_image
-from bvcr.model_card import INPUT_NAME, OUTPUT_NAME, ModelCard
-from bvcr.parallel import map_ahead
-from bvcr.runtime import open_session
+from bvcr.model_card import INPUT_NAME, ModelCard
+from bvcr.parallel import core_count, map_ahead
+from bvcr.runtime import BoundSession, Outputs, open_session
+
+_MOST_WORKERS = 16
+
+
+class Opinion(NamedTuple):
+    """What one of the models in the file says on its own."""
+
+    model: str
+    label: str
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()
     """(class, probability), most likely first."""
     error: str | None = None
+    opinions: tuple[Opinion, ...] = ()
 
     @property
     def label(self) -> str | None:
@@ -44,7 +58,11 @@ def rank_classes(
 
 
 class Classifier:
-    """An exported model, ready to predict. One instance may serve several threads."""
+    """An exported model, ready to predict. One instance may serve several threads.
+
+    On the CPU, `workers` batches run at once. The default, one for each core, classifies the most images
+    in a second; 1 gives all the cores to one batch, which answers a single image soonest.
+    """
 
     def __init__(
         self,
@@ -52,15 +70,23 @@ class Classifier:
         *,
         device: str = "auto",
         batch_size: int | None = None,
+        workers: int | None = None,
     ) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise UsageError("batch_size must be at least 1.")
-        self._session, self.device = open_session(Path(model), device)
-        self.card = ModelCard.from_metadata(self._session.get_modelmeta().custom_metadata_map, str(model))
+        if any(count is not None and count < 1 for count in (batch_size, workers)):
+            raise UsageError("batch_size and workers must be at least 1.")
+        cores = min(core_count(), _MOST_WORKERS)
+        self._workers = min(workers or cores, cores)
+        session, self.device = open_session(Path(model), device, threads=cores - self._workers + 1)
+        self.card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map, str(model))
         self.classes = self.card.classes
-        if self._session.get_outputs()[0].shape[-1] != len(self.classes):
+        if session.get_outputs()[0].shape[-1] != len(self.classes):
             raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
-        self.batch_size = batch_size or (64 if self.device == "cuda" else 4)
+        self.batch_size = batch_size or (64 if self.device == "cuda" else 1)
+        self._run: Callable[[Pixels], Outputs] = lambda pixels: session.run(None, {INPUT_NAME: pixels})
+        if self.device == "cuda":
+            self._workers = 2  # One batch runs while the next is put together.
+            with _explained(self.batch_size):
+                self._run = BoundSession(session, self.batch_size, self.card.image_size)
 
     def predict(self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 5) -> list[Prediction]:
         """One prediction for each file, PIL image, and image below a folder, in order."""
@@ -70,22 +96,40 @@ class Classifier:
         """Like `predict`, but yields each answer as it is ready, in flat memory."""
         if top_k < 1:
             raise UsageError("top_k must be at least 1.")
-        decoded = map_ahead(self._decode, _expand(images), ahead=max(2 * self.batch_size, 16))
-        while batch := list(itertools.islice(decoded, self.batch_size)):
-            readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
-            rows = iter(self.probabilities(np.stack(readable)) if readable else ())
-            for path, pixels in batch:
-                if isinstance(pixels, str):
-                    yield Prediction(path, error=pixels)
-                else:
-                    yield Prediction(path, rank_classes(next(rows), self.classes, top_k))
+        decoded = map_ahead(self._decode, _expand(images), ahead=max(2 * self.batch_size, 2 * self._workers))
+        batches = iter(lambda: list(itertools.islice(decoded, self.batch_size)), [])
+        classify = functools.partial(self._classify, top_k=top_k)
+        for answers in map_ahead(classify, batches, ahead=self._workers + 1, threads=self._workers):
+            yield from answers
 
     def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
         """Run the graph on uint8 images of shape (batch, size, size, 3)."""
-        try:
-            return self._session.run([OUTPUT_NAME], {INPUT_NAME: pixels})[0]
-        except Exception as error:  # ONNX Runtime's exception types share no base class.
-            raise BvcrError(f"The model failed on a batch of {len(pixels)}: {error}") from error
+        with _explained(len(pixels)):
+            return self._run(pixels)[0]
+
+    def _classify(self, batch: list[tuple[str | None, Pixels | str]], top_k: int) -> list[Prediction]:
+        readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
+        with _explained(len(readable)):
+            rows = zip(*self._run(np.stack(readable)), strict=True) if readable else iter(())
+        return [
+            Prediction(path, error=pixels)
+            if isinstance(pixels, str)
+            else self._answer(path, top_k, *next(rows))
+            for path, pixels in batch
+        ]
+
+    def _answer(
+        self,
+        path: str | None,
+        top_k: int,
+        mean: NDArray[np.float32],
+        each: Iterable[NDArray[np.float32]] = (),
+    ) -> Prediction:
+        opinions = tuple(
+            Opinion(name, *rank_classes(probabilities, self.classes, 1)[0])
+            for name, probabilities in zip(self.card.provenance.get("branches", ()), each, strict=False)
+        )
+        return Prediction(path, rank_classes(mean, self.classes, top_k), opinions=opinions)
 
     def _decode(self, source: ImageSource) -> tuple[str | None, Pixels | str]:
         """The path, and the pixels or the reason that there are none."""
@@ -94,6 +138,14 @@ class Classifier:
             return path, load_image(source, self.card.image_size)
         except ImageError as error:
             return path, str(error)
+
+
+@contextmanager
+def _explained(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exception types share no base class.
+        raise BvcrError(f"The model failed on a batch of {batch_size}: {error}") from error
 
 
 def _expand(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:

@@ -1,29 +1,35 @@
-"""Opening an ONNX Runtime session on the device that really works."""
+"""Running an exported graph with ONNX Runtime, on the device that really works."""
 
 import contextlib
 import ctypes
 import io
 import sys
+import threading
 from pathlib import Path
 
+import numpy as np
 import onnxruntime as ort
+from numpy.typing import NDArray
 
 from bvcr.errors import BvcrError, UsageError
-from bvcr.parallel import core_count
+from bvcr.images import Pixels
+from bvcr.model_card import INPUT_NAME
+
+Outputs = list[NDArray[np.float32]]
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 
 
-def open_session(path: Path, device: str) -> tuple[ort.InferenceSession, str]:
+def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSession, str]:
     """The session, and the device that it runs on: "cuda" or "cpu"."""
     if device not in ("auto", "cuda", "cpu"):
         raise UsageError(f"Unknown device {device!r}: use auto, cuda or cpu.")
     if not path.is_file():
         raise BvcrError(f"No model at {path}. Make one with bvcr-export, or name one with --model.")
     use_cuda = device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device()
-    session = _create(path, use_cuda)
+    session = _create(path, use_cuda, threads)
     # A CUDA session falls back to the CPU in silence; only this list tells.
     actual = "cuda" if _CUDA in session.get_providers() else "cpu"
     if device == "cuda" and actual != "cuda":
@@ -32,6 +38,32 @@ def open_session(path: Path, device: str) -> tuple[ort.InferenceSession, str]:
             "CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]'). Or use --device cpu."
         )
     return session, actual
+
+
+class BoundSession:
+    """Runs on CUDA through one input buffer. Batches are padded to its size, as each new shape is slow."""
+
+    def __init__(self, session: ort.InferenceSession, batch_size: int, image_size: int) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._staged = np.zeros((batch_size, image_size, image_size, 3), np.uint8)
+        self._input = ort.OrtValue.ortvalue_from_numpy(self._staged, "cuda")
+        self._binding = session.io_binding()
+        self._binding.bind_ortvalue_input(INPUT_NAME, self._input)
+        for output in session.get_outputs():
+            self._binding.bind_output(output.name, "cuda")
+
+    def __call__(self, pixels: Pixels) -> Outputs:
+        size = len(self._staged)
+        parts = [self._run(pixels[start : start + size]) for start in range(0, len(pixels), size)]
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+
+    def _run(self, pixels: Pixels) -> Outputs:
+        with self._lock:
+            self._staged[: len(pixels)] = pixels
+            self._input.update_inplace(self._staged)
+            self._binding.synchronize_inputs()
+            self._session.run_with_iobinding(self._binding)
+            return [output[: len(pixels)] for output in self._binding.copy_outputs_to_cpu()]
 
 
 def _has_cuda_device() -> bool:
@@ -43,11 +75,11 @@ def _has_cuda_device() -> bool:
     return driver.cuInit(0) == 0
 
 
-def _create(path: Path, use_cuda: bool) -> ort.InferenceSession:
+def _create(path: Path, use_cuda: bool, threads: int) -> ort.InferenceSession:
     content = path.read_bytes()  # ONNX Runtime cannot open a path that is not valid UTF-8.
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = min(core_count(), 16)
+    options.intra_op_num_threads = threads
     # Spinning threads would starve the image decoders.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Exhaustive search is paid again for each batch size, and TF32 is not exact fp32.

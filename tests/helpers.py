@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,12 @@ def train_tiny(recipe="fast", **options):
 def same_weights(first, second):
     ours, theirs = read_tensors(first.weights_file), read_tensors(second.weights_file)
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def script(name):

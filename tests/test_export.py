@@ -53,7 +53,7 @@ def test_a_graph_that_differs_from_torch_never_takes_the_name(run, model_file, m
         return model
 
     monkeypatch.setattr(exporter, "load_model", other_model)
-    monkeypatch.setattr(exporter, "to_onnx", lambda *_: model_file.read_bytes())
+    monkeypatch.setattr(exporter, "to_onnx", lambda *_: onnx.load(model_file))
     Path("model.onnx").write_text("earlier")
     with pytest.raises(BvcrError, match="differs from torch"):
         export("model.onnx", run, quiet=True)

@@ -1,5 +1,7 @@
 """Run with `pytest -m gpu`. They need no network."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -95,8 +97,18 @@ def test_a_run_resumes_on_cuda(domains, monkeypatch, recipe):
     assert train_tiny(recipe, resume=True, **options).metrics["accuracy"] > 90
 
 
-def test_prediction_on_cuda_matches_the_cpu(domains, model_file):
-    classifier = Classifier(model_file, batch_size=16)
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.02), ("int8", 0.05)])
+def test_prediction_on_cuda_matches_the_cpu(domains, run, model_file, precision, tolerance):
+    # 180 images, so the last batch is padded.
+    classifier = Classifier(export(run=run, precision=precision, quiet=True).path, batch_size=16)
     assert classifier.device == "cuda"
     expected = [answer.confidence for answer in Classifier(model_file, device="cpu").predict(domains)]
-    assert [answer.confidence for answer in classifier.predict(domains)] == pytest.approx(expected, abs=1e-3)
+    assert [answer.confidence for answer in classifier.predict(domains)] == pytest.approx(
+        expected, abs=tolerance
+    )
+
+
+def test_threads_that_share_the_bound_buffer_get_their_own_answers(domains, model_file):
+    classifier, files = Classifier(model_file, device="cuda"), sorted(domains.glob("field/*/*"))
+    with ThreadPoolExecutor(16) as threads:
+        assert [answers[0] for answers in threads.map(classifier.predict, files)] == classifier.predict(files)

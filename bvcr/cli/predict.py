@@ -1,8 +1,9 @@
 """bvcr-predict"""
 
 import io
+import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from bvcr.classifier import Prediction
     from bvcr.results import Columns
 
+_ROWS_IN_A_TABLE = 1000
+
 
 @click.command(cls=Command)
 @click.argument("paths", nargs=-1, required=True)
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--top-k", type=click.IntRange(min=1), default=1, help="Classes to list for each image.")
 @click.option("--min-confidence", type=click.FloatRange(0, 1), help="Mark answers below this as uncertain.")
 @device_option
-@click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 4 on the CPU, 64 on CUDA.")
+@click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 1 on the CPU, 64 on CUDA.")
 def main(
     paths: tuple[str, ...],
     model: Path,
@@ -44,9 +47,9 @@ def main(
 
     if output and output.suffix.lower() not in (".csv", ".jsonl"):
         raise UsageError(f"--output must end in .csv or .jsonl, and {output} does not.")
-    classifier = Classifier(model, device=device, batch_size=batch_size)
     others: list[str] = []
     files = [file for path in paths for file in find_images(path, others.append)]
+    classifier = Classifier(model, device=device, batch_size=batch_size, workers=len(files) or None)
     reporter = Reporter()
     if others:
         reporter.say(describe_passed_over(others))
@@ -77,14 +80,15 @@ def main(
         raise BvcrError(f"{failures} of {len(files)} file(s) could not be read: see the error column.")
 
 
-def _print_table(predictions: Iterable["Prediction"], columns: "Columns") -> None:
+def _print_table(predictions: Iterator["Prediction"], columns: "Columns") -> None:
     from rich.table import Column, Table
 
     from bvcr.console import plain_console, printable
 
-    table = Table(*(Column(name, overflow="fold") for name in columns.names()), box=None)
-    for prediction in predictions:
-        table.add_row(
-            *("" if cell is None else printable(str(cell)) for cell in columns.row(prediction).values())
-        )
-    plain_console(stderr=False).print(table)
+    # A page at a time: one table of every row would show nothing until the end, and grow without bound.
+    while page := list(itertools.islice(predictions, _ROWS_IN_A_TABLE)):
+        table = Table(*(Column(name, overflow="fold") for name in columns.names()), box=None)
+        for prediction in page:
+            cells = columns.row(prediction).values()
+            table.add_row(*("" if cell is None else printable(str(cell)) for cell in cells))
+        plain_console(stderr=False).print(table)

@@ -37,8 +37,9 @@ class Normalise(nn.Module):
         self.register_buffer("std", torch.tensor(std) * 255)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        # The permuted result is channels-last in memory, which convolutions like best.
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        # In torch the result stays channels-last in memory, which convolutions like best.
+        planes = pixels.permute(0, 3, 1, 2).to(self.mean.dtype)
+        return (planes - self.mean[:, None, None]) / self.std[:, None, None]
 
 
 class _LowerBlocks(nn.Module):
@@ -160,7 +161,7 @@ def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) ->
     if config and config.fixed_input_size:
         options["img_size"] = image_size  # Resamples the position embedding once, here.
     if name.partition(".")[0] in timm.list_models(module="vision_transformer"):
-        options["dynamic_img_size"] = True
+        options["dynamic_img_size"] = pretrained  # For half-size views. An exported graph has one size.
     network = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
     if weights:
         # timm leaves what a file lacks at its random start, which shows as a difference between two loads.

@@ -27,7 +27,7 @@ class Feed(Protocol):
 
 def forward_batch_size(device: torch.device) -> int:
     # On a CPU, small batches stay in the processor's cache.
-    return 128 if device.type == "cuda" else 4
+    return 128 if device.type == "cuda" else 8
 
 
 class LiveFeed:

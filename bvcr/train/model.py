@@ -60,7 +60,7 @@ class Branch(nn.Module):
         self.upper, self.head = upper, head
 
     def forward(self, trunk_outputs: Tensor) -> Tensor:
-        return self.head(self.upper(trunk_outputs)).float()
+        return self.head(self.upper(trunk_outputs).float()).float()
 
 
 class Model(nn.Module):

@@ -199,4 +199,4 @@ def _write_model(run: Run, task: Task, fitted: Fitted) -> None:
     write_tensors(run.weights_file, fitted.model.state_dict())
     rows = dict(zip(task.pool, fitted.probabilities.numpy(), strict=True))
     predictions = (Prediction(path, rank_classes(rows[path], task.classes, 1)) for path in sorted(rows))
-    write_file(predictions, run.path / "predictions.csv", Columns())
+    write_file(predictions, run.predictions_file, Columns())

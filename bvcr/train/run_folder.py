@@ -85,6 +85,10 @@ class Run:
         return self.path / "model.safetensors"
 
     @property
+    def predictions_file(self) -> Path:
+        return self.path / "predictions.csv"
+
+    @property
     def check_images_file(self) -> Path:
         return self.path / "check_images.safetensors"
 

@@ -12,14 +12,18 @@ from bvcr.cli.common import Command, require_extra
 @click.argument("model", type=click.Path(path_type=Path), default="model.onnx")
 @click.option("--run", metavar="DIR", help="Default: the newest finished run.")
 @click.option(
-    "--precision", type=click.Choice(["fp32"]), default="fp32", expose_value=False, show_default=True
+    "--precision",
+    type=click.Choice(["fp32", "fp16", "int8"]),
+    default="fp32",
+    show_default=True,
+    help="fp16 is faster on a GPU, and int8 on a CPU.",
 )
-def main(model: Path, run: str | None) -> None:
+def main(model: Path, run: str | None, precision: str) -> None:
     """Write a trained run as one ONNX file, MODEL, and check it against torch."""
     require_extra("train")
     from bvcr.console import Reporter
     from bvcr_export import export
 
-    export(model, run)
+    export(model, run, precision=precision)
     option = "" if model == Path("model.onnx") else f" --model {shlex.quote(str(model))}"
     Reporter().say(f"Next: bvcr-predict{option} FOLDER, or bvcr-app{option}")

@@ -1,10 +1,10 @@
 """Loading a run, writing its graph, and checking the file before it takes its name."""
 
 import os
+import tempfile
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +14,16 @@ from bvcr import BvcrError, Classifier
 from bvcr.console import Reporter
 from bvcr.errors import UsageError
 from bvcr.files import replacing
+from bvcr.images import Pixels
 from bvcr.model_card import ModelCard
 from bvcr.train import Run
 from bvcr.train.backbones import load_backbone
 from bvcr.train.fitting import build_model
 from bvcr.train.model import Model
-from bvcr.train.run_folder import Plan
 from bvcr.train.tensor_files import read_tensors
-from bvcr_export.graph import to_onnx
+from bvcr_export.comparison import Comparison, compare, target_images
+from bvcr_export.graph import halved, to_onnx, with_card
+from bvcr_export.quantise import to_int8
 
 TOLERANCE = 1e-4
 
@@ -31,40 +33,72 @@ class Exported:
     path: Path
     run: Run
     largest_difference: float
-    """Between a probability from the file and the same one from torch."""
+    """Between a probability from the fp32 graph and the same one from torch."""
+    comparison: Comparison | None = None
+    """For fp16 and int8."""
 
 
 def export(
     path: str | os.PathLike[str] = "model.onnx",
     run: Run | str | os.PathLike[str] | None = None,
     *,
+    precision: str = "fp32",
     quiet: bool = False,
 ) -> Exported:
     """Write `run`, or else the newest finished one, as one ONNX file. Raises BvcrError."""
     path = Path(path)
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"The model's name must end in .onnx, and {path} does not. Name a run with --run.")
+    if precision not in ("fp32", "fp16", "int8"):
+        raise UsageError(f"Unknown precision {precision!r}: use fp32, fp16 or int8.")
     run = _choose_run(run)
-    plan = run.plan
+    backbone = run.plan.settings.backbone
     if not run.finished:
         raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
     reporter = Reporter(quiet=quiet)
     reporter.say(f"Exporting {run.path}")
+    samples = None if precision == "fp32" else target_images(run)
     model = load_model(run)
     images = read_tensors(run.check_images_file)["images"]
+    comparison = None
     with replacing(path) as draft:
-        draft.write_bytes(to_onnx(model, images, _card(plan, run.metrics)))
+        graph = to_onnx(model, images, backbone)
+        draft.write_bytes(with_card(graph, _card(run, model, "fp32")))
         difference = _largest_difference(draft, model, images)
         if not difference <= TOLERANCE:
             raise BvcrError(
                 f"The ONNX graph differs from torch by {difference:.1e}, past the limit of {TOLERANCE:.0e}. "
                 f"{path} was not written."
             )
+        if samples:
+            reporter.say(f"Converting to {precision}, and comparing it with fp32.")
+            calibration, check = samples
+            graph = (
+                to_int8(graph, calibration)
+                if precision == "int8"
+                else to_onnx(halved(model), images, backbone)
+            )
+            comparison = _replace_unless_worse(
+                draft, with_card(graph, _card(run, model, precision)), check, precision
+            )
     reporter.say(
-        f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB). On {len(images)} of the run's images, "
+        f"Wrote {path}: {comparison}"
+        if comparison
+        else f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB). On {len(images)} of the run's images, "
         f"its probabilities are within {difference:.1e} of torch's."
     )
-    return Exported(path, run, difference)
+    return Exported(path, run, difference, comparison)
+
+
+def _replace_unless_worse(full: Path, content: bytes, images: Pixels, precision: str) -> Comparison:
+    with tempfile.TemporaryDirectory() as scratch:
+        (reduced := Path(scratch, f"{precision}.onnx")).write_bytes(content)
+        # Each is judged where it is meant to run. A CPU computes most of fp16 in fp32.
+        comparison = compare(full, reduced, images, "cpu" if precision == "int8" else "auto")
+    if comparison.clearly_worse:
+        raise BvcrError(f"{precision} is clearly worse for this model, and was not written: {comparison}")
+    full.write_bytes(content)
+    return comparison
 
 
 def load_model(run: Run) -> Model:
@@ -88,10 +122,13 @@ def _choose_run(given: Run | str | os.PathLike[str] | None) -> Run:
     return newest
 
 
-def _card(plan: Plan, metrics: dict[str, Any]) -> ModelCard:
+def _card(run: Run, model: Model, precision: str) -> ModelCard:
+    plan, metrics = run.plan, run.metrics
     settings = plan.settings
     provenance = {
         "bvcr_version": version("bvcr"),
+        "precision": precision,
+        "branches": list(model.branches),
         **{name: getattr(settings, name) for name in ("recipe", "method", "backbone", "seed")},
         **{
             name: metrics.get(name)
@@ -102,7 +139,7 @@ def _card(plan: Plan, metrics: dict[str, Any]) -> ModelCard:
 
 
 def _largest_difference(file: Path, model: Model, images: Tensor) -> float:
-    classifier = Classifier(file, device="cpu")
+    classifier = Classifier(file, device="cpu", workers=1)
     # Two batch sizes, neither the traced one, show that the batch dimension is free.
     actual = np.concatenate([classifier.probabilities(batch.numpy()) for batch in (images[:1], images[1:])])
     with torch.no_grad():

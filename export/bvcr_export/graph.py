@@ -1,5 +1,6 @@
-"""A torch model as the bytes of one self-contained ONNX file."""
+"""A torch model as one self-contained ONNX graph."""
 
+import copy
 import logging
 import warnings
 
@@ -16,7 +17,7 @@ OPSET = 20
 _MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file, less room for the graph.
 
 
-def to_onnx(model: Model, images: Tensor, card: ModelCard) -> bytes:
+def to_onnx(model: Model, images: Tensor, backbone: str) -> onnx.ModelProto:
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MAX_BYTES:
         raise BvcrError("The weights pass ONNX's limit of 2 GB for one file. Train on a smaller backbone.")
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -35,11 +36,21 @@ def to_onnx(model: Model, images: Tensor, card: ModelCard) -> bytes:
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
-        raise BvcrError(
-            f"PyTorch cannot export the backbone {card.provenance['backbone']}: {reason}"
-        ) from error
+        raise BvcrError(f"PyTorch cannot export the backbone {backbone}: {reason}") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Each node carries a stack trace, with local paths.
-    proto = program.model_proto
-    onnx.helper.set_model_props(proto, card.to_metadata())
-    return proto.SerializeToString()
+    return program.model_proto
+
+
+def halved(model: Model) -> Model:
+    """A copy whose backbone is fp16. The heads cost nothing, and stay in fp32."""
+    model = copy.deepcopy(model)
+    model.trunk.half()
+    for branch in model.branches.values():
+        branch.get_submodule("upper").half()
+    return model
+
+
+def with_card(graph: onnx.ModelProto, card: ModelCard) -> bytes:
+    onnx.helper.set_model_props(graph, card.to_metadata())
+    return graph.SerializeToString()

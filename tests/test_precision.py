@@ -1,0 +1,69 @@
+"""fp16 and int8 export."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from bvcr import BvcrError, Classifier
+from bvcr_export import export, exporter
+from helpers import train_tiny
+
+
+@pytest.fixture(scope="module")
+def runs(run, domains, tmp_path_factory):
+    rates = {"steps": 40, "learning_rate": 3e-3, "head_learning_rate": 3e-3, "batch_size": 4}
+    return {
+        "fast": run,
+        "paper": train_tiny("paper", data=domains, out=tmp_path_factory.mktemp("paper"), **rates),
+    }
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("int8", np.int8)])
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe, precision, dtype, capsys):
+    exported = export("small.onnx", runs[recipe], precision=precision)
+    said = capsys.readouterr()
+    assert said.out == ""
+    assert all(part in said.err for part in ("MB against", "images a second", "agrees with fp32"))
+    assert os.listdir() == ["small.onnx"]
+    assert exported.comparison.agreement > 97
+    assert exported.comparison.megabytes[1] < 0.65 * exported.comparison.megabytes[0]
+
+    tensors = [numpy_helper.to_array(tensor) for tensor in onnx.load("small.onnx").graph.initializer]
+    assert sum(x.size for x in tensors if x.dtype == dtype) > 0.8 * sum(x.size for x in tensors)
+    if precision == "int8":
+        # Two products of a uint8 and a weight must fit in 16 bits, or processors without VNNI saturate.
+        assert 2 * 255 * max(np.abs(x.astype(int)).max() for x in tensors if x.dtype == np.int8) < 2**15
+
+    alone, together = (Classifier("small.onnx", batch_size=size, device="cpu") for size in (1, 50))
+    assert alone.card.provenance["precision"] == precision
+    expected = [answer.confidence for answer in alone.predict(domains)]
+    assert [answer.confidence for answer in together.predict(domains)] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("damage", [-1, np.nan])
+def test_a_clearly_worse_model_is_refused_without_reading_a_label(own_domains, monkeypatch, damage):
+    def damaged(graph, images):
+        for tensor in graph.graph.initializer:
+            if list(tensor.dims) == [3, 64]:  # The heads.
+                tensor.CopyFrom(numpy_helper.from_array(damage * numpy_helper.to_array(tensor), tensor.name))
+        return graph
+
+    monkeypatch.setattr(exporter, "to_int8", damaged)
+    run = train_tiny(data=own_domains)
+    (run.path / "held_out.csv").unlink()
+    Path("model.onnx").write_text("earlier")
+    with pytest.raises(BvcrError, match="int8 is clearly worse"):
+        export("model.onnx", run, precision="int8", quiet=True)
+    assert Path("model.onnx").read_text() == "earlier"
+
+
+def test_calibration_needs_the_target_images(own_domains):
+    run = train_tiny(data=own_domains)
+    own_domains.rename("elsewhere")
+    with pytest.raises(BvcrError, match=r"field.*cannot be read.*export in fp32"):
+        export("model.onnx", run, precision="int8", quiet=True)

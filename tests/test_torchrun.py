@@ -1,0 +1,84 @@
+"""Two CPU processes under torchrun."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from bvcr.train import Run
+from bvcr.train.tensor_files import read_tensors
+from helpers import free_port, script, tiny_flags, tiny_settings, train_tiny
+
+# Trains twice, the first time until step 20, and has each process save what it saw and ended with.
+PROGRAM = """
+import json, os, sys
+from pathlib import Path
+import torch
+from bvcr import BvcrError
+from bvcr.train import loop, train
+from bvcr.train.tensor_files import write_tensors
+
+rank, options = os.environ["RANK"], json.loads(sys.argv[1])
+torch.distributed.init_process_group("gloo")
+step, stops = loop.Loop.step, [20]
+
+def watched(self, number):
+    if number in stops:
+        raise BvcrError(f"stopped at {stops.pop()}")
+    step(self, number)
+    if number == options["steps"] - 1:
+        seen = {"rows": self._sampler(number).source.rows}
+        write_tensors(Path(f"rank{rank}.safetensors"), dict(self._method.named_parameters()) | seen)
+
+loop.Loop.step = watched
+for more in ({"target": "nowhere"}, {}, {"resume": True}):
+    try:
+        train(**options | more)
+    except BvcrError as error:
+        print(rank, error, flush=True)
+"""
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    done = subprocess.run(
+        [*launcher, *arguments], capture_output=True, text=True, env=environment, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(domains):
+    options = tiny_settings("paper") | {"data": domains, "target": "field", "device": "cpu", "steps": 40}
+    options |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "threshold": 0.5, "checkpoint_seconds": 0}
+    Path("program.py").write_text(PROGRAM)
+    done = torchrun("program.py", json.dumps(options, default=str))
+    assert done.stdout.count("'nowhere' is neither") == 2
+    assert done.stderr.count("Resuming after step 20") == done.stderr.count("Accuracy") == 1
+
+    first, second = (read_tensors(Path(f"rank{rank}.safetensors")) for rank in range(2))
+    assert len({*first.pop("rows").tolist(), *second.pop("rows").tolist()}) == 16
+    assert all(torch.equal(first[name], second[name]) for name in first)
+    (folder,) = Path("runs").iterdir()
+    written = read_tensors(Run(folder).weights_file)
+    assert all(torch.equal(first[name], written[name]) for name in first)
+    assert Run(folder).metrics["accuracy"] >= train_tiny(**options).metrics["accuracy"] - 3
+
+
+def test_the_command_fills_one_cache_and_writes_one_run(domains, run, monkeypatch, tmp_path):
+    monkeypatch.setenv("BVCR_CACHE", str(tmp_path / "cache"))
+    torchrun(
+        "--no-python",
+        script("bvcr-train"),
+        f"--data={domains}",
+        "--target=field",
+        "--device=cpu",
+        *tiny_flags(),
+    )
+    (folder,) = Path("runs").iterdir()
+    assert Run(folder).metrics["accuracy"] == run.metrics["accuracy"]
