@@ -15,12 +15,13 @@ from bvcr.cli.common import Command, device_option
 from bvcr.console import Reporter
 from bvcr.folders import find_images
 from bvcr.train.backbones import load_backbone
-from bvcr.train.data.listing import list_files, resolve_request
+from bvcr.train.data.listing import list_files
+from bvcr.train.data.request import resolve_request
 from bvcr.train.data.task import Task, split
 from bvcr.train.devices import choose_device, describe
 from bvcr.train.fitting import fit
 from bvcr.train.inputs import read_images
-from bvcr.train.recipes import read_config, resolve_settings
+from bvcr.train.recipes import gather_choices, resolve_settings
 from bvcr.train.scoring import score, scored_rows
 from hard_cases import HARD_CASES, Materials
 
@@ -52,7 +53,8 @@ class Bench:
         reporter = Reporter()
         request = resolve_request(
             data=self.data / data_set,
-            sources=[source],
+            source=source,
+            reporter=reporter,
             target=target,
             shots=0 if no_labels else shots,
             labeled=None,
@@ -147,11 +149,7 @@ def main(
     **flags: Any,
 ) -> None:
     """DATA holds office31/, pacs/ and splits/office/."""
-    choices = (
-        {"recipe": "fast"}
-        | (read_config(config) if config else {})
-        | {name: value for name, value in flags.items() if value}
-    )
+    choices = gather_choices(config, flags)
     bench = Bench(data.absolute(), choices, seeds, choose_device(device))
     names = tasks or tuple(TASKS)
     click.echo(f"{choices}, {seeds} seed(s), {describe(bench.device)}, torch {torch.__version__}")

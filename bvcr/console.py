@@ -42,5 +42,5 @@ class Reporter:
             yield item
             if (now := time.monotonic()) - last_line > _SECONDS_BETWEEN_LOG_LINES:
                 left = timedelta(seconds=round((now - start) * (total - done) / done))
-                self.say(f"{title}: {done}/{total}, {left} left")
+                self._console.print(f"{title}: {done}/{total}, {left} left")
                 last_line = now

@@ -44,18 +44,21 @@ _UPRIGHT = {
 }
 
 
-def load_image(source: ImageSource, size: int) -> Pixels:
-    """The whole picture, upright, in sRGB on white, stretched to (size, size, 3). Raises ImageError."""
+def load_image(source: ImageSource, size: int, *, keep_shape: bool = False) -> Pixels:
+    """The whole picture, upright, in sRGB on white, stretched to (size, size, 3). Raises ImageError.
+
+    With `keep_shape`, for showing it to a person, only its longer side is `size`.
+    """
     try:
         if isinstance(source, Image.Image):
-            return _to_pixels(source, size)
+            return _to_pixels(source, size, keep_shape)
         with _open(source) as image:
             # JPEG can decode at a fraction of its size; the margin keeps the resize as sharp.
             image.draft(None, (size * 3 // 2, size * 3 // 2))
             with _ONE_AT_A_TIME if image.width * image.height > _HUGE_PIXELS else contextlib.nullcontext():
                 if _has_16_bit_colour(image):
-                    return _to_pixels(_narrow_colour(image, lambda: _open(source)), size)
-                return _to_pixels(image, size)
+                    return _to_pixels(_narrow_colour(image, lambda: _open(source)), size, keep_shape)
+                return _to_pixels(image, size, keep_shape)
     except ImageError:
         raise
     except UnidentifiedImageError as error:
@@ -104,7 +107,7 @@ def _open(path: str | os.PathLike[str]) -> ImageFile.ImageFile:
     return image
 
 
-def _to_pixels(image: Image.Image, size: int) -> Pixels:
+def _to_pixels(image: Image.Image, size: int, keep_shape: bool) -> Pixels:
     image.load()
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     profile = image.info.get("icc_profile")
@@ -119,7 +122,8 @@ def _to_pixels(image: Image.Image, size: int) -> Pixels:
     if image.mode != mode:
         image = image.convert(mode)
     # Shrinking comes first, so that the rest costs the same for any photo.
-    image = image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3)
+    width, height = (max(1, size * side // max(image.size)) if keep_shape else size for side in image.size)
+    image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
     if turn is not None:
         image = image.transpose(turn)
     if profile and mode != "L" and (transform := _srgb_transform(profile, mode)):

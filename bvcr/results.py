@@ -13,6 +13,9 @@ from bvcr.files import replacing
 
 Cell = str | float | bool | None
 
+UNCERTAIN_BELOW = 0.7
+"""Where an answer must be called sure or not, and the user has set no threshold."""
+
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
@@ -55,11 +58,14 @@ def open_text(path: Path) -> TextIO:
 
 
 def write_rows(rows: Iterable[Iterable[Cell]], stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
+    write_cells(([_csv_text(cell) for cell in row] for row in rows), stream, ",")
+
+
+def write_cells(rows: Iterable[list[str]], stream: TextIO, delimiter: str) -> None:
+    writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
     # A spreadsheet set to split at semicolons or tabs would find a formula inside a bare name.
-    quoting_writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for row in rows:
-        cells = [_csv_text(cell) for cell in row]
+    quoting_writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for cells in rows:
         (quoting_writer if re.search(r"[;\t\r]|^ ", "".join(cells)) else writer).writerow(cells)
 
 

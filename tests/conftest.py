@@ -1,6 +1,8 @@
 """Tests need no network: they train tiny networks with random weights on pictures of their own."""
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -53,3 +55,23 @@ def run(domains, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model_file(run, tmp_path_factory):
     return export(tmp_path_factory.mktemp("model") / "model.onnx", run, quiet=True).path
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import expect, sync_playwright  # A GPU machine need not have it.
+
+    with sync_playwright() as playwright:
+        installed = (
+            shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+        )
+        if not installed and not Path(playwright.chromium.executable_path).exists():
+            assert not os.environ.get("CI"), "CI must install Chromium"
+            pytest.skip("no Chromium: install it, or run `playwright install chromium`")
+        browser = playwright.chromium.launch(
+            executable_path=installed,
+            args=["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"],
+        )
+        expect.set_options(timeout=30_000)
+        yield browser.new_page()
+        browser.close()

@@ -1,9 +1,13 @@
 import csv
 import io
+import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +21,7 @@ from bvcr.train.tensor_files import read_tensors
 CHECKOUT = Path(__file__).parent.parent
 COLOURS = {"blue": (40, 60, 200), "green": (40, 180, 60), "red": (200, 50, 40)}
 PER_CLASS = 30
+HOSTILE_NAME = "<img src=x onerror=document.title=1>${document.title=2}{{3}}"
 
 
 def save_noisy(path, colour, seed, haze=0.0):
@@ -36,10 +41,22 @@ def make_domains(root):
     return root
 
 
+def flat_pile(domain, folder):
+    folder.mkdir()
+    for file in domain.glob("*/*"):
+        shutil.copy(file, folder)
+
+
 def tiny_settings(recipe="fast"):
     backbone = "test_resnet" if recipe == "paper" else "test_vit"
     weights = Path(os.environ["TINY_WEIGHTS"], f"{backbone}.safetensors")
     return {"recipe": recipe, "backbone": backbone, "weights": weights, "image_size": 32, "steps": 6}
+
+
+def write_tiny_config():
+    lines = [f"{name} = {json.dumps(value, default=str)}" for name, value in tiny_settings().items()]
+    Path("tiny.toml").write_text("\n".join(lines))
+    return "tiny.toml"
 
 
 def tiny_flags(recipe="fast", **changes):
@@ -75,6 +92,20 @@ def command(name, *arguments, **options):
         errors="surrogateescape",
         **options,
     )
+
+
+@contextmanager
+def serving(folder, *flags, **environment):
+    """bvcr-app, working in `folder` and keeping its temporary files there. Yields its address."""
+    arguments = [script("bvcr-app"), f"--port={free_port()}", *flags]
+    environment = os.environ | {"TMPDIR": str(folder)} | environment
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, env=environment, cwd=folder
+    ) as process:
+        try:
+            yield next(re.search(r"http\S+", line)[0] for line in process.stderr if "Serving" in line)
+        finally:
+            process.terminate()
 
 
 def parse_csv(text):

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bvcr import BvcrError
-from bvcr.train.data.listing import Listing, resolve_request
+from bvcr.train.data.listing import Listing
+from bvcr.train.data.request import resolve_request
 from bvcr.train.data.task import split
 from bvcr.train.sample import draw_sample
 from helpers import COLOURS, PER_CLASS, read_csv, save_noisy, train_tiny
@@ -15,7 +16,7 @@ from helpers import COLOURS, PER_CLASS, read_csv, save_noisy, train_tiny
 
 def request(**arguments):
     return resolve_request(
-        **dict.fromkeys(["data", "shots", "labeled", "splits"]) | {"sources": []} | arguments
+        **dict.fromkeys(["data", "shots", "labeled", "splits", "reporter"]) | {"source": []} | arguments
     )
 
 
@@ -123,7 +124,7 @@ def test_standard_lists_take_validation_out_of_the_pool(own_domains):
     assert names(run, "labeled.csv") == {f"{c}{number}.png" for c in COLOURS for number in range(3)}
     assert names(run, "predictions.csv") == {f"{c}{number}.png" for c in COLOURS for number in range(6, 12)}
     assert (run.metrics["images"]["source"], run.metrics["accuracy"]) == (30, 100)
-    with pytest.raises(BvcrError, match=r"has no labeled_target_images_field_2\.txt"):
+    with pytest.raises(BvcrError, match=r"has no labeled_target_images_field_1\.txt"):
         train_tiny(data=own_domains, splits=".", shots=2)
 
 

@@ -1,4 +1,4 @@
-import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bvcr import Classifier
-from helpers import CHECKOUT, COLOURS, tiny_settings
+from helpers import CHECKOUT, flat_pile, write_tiny_config
 
 
 def run_example(name, monkeypatch, *arguments):
@@ -15,12 +15,13 @@ def run_example(name, monkeypatch, *arguments):
 
 
 def test_own_folders(domains, monkeypatch, capsys):
-    settings = [f"{name} = {json.dumps(value, default=str)}" for name, value in tiny_settings().items()]
-    Path("tiny.toml").write_text("\n".join(settings))
-    Path("few.csv").write_text("path,label\n" + "".join(f"{c}/{c}0.png,{c}\n" for c in COLOURS))
-    run_example("own_folders.py", monkeypatch, domains / "studio", domains / "field", "few.csv", "tiny.toml")
+    flat_pile(domains / "field", Path("pile"))
+    # The user types the colour that each file is named after.
+    monkeypatch.setattr("builtins.input", lambda prompt: re.search(r"pile/([a-z]+)", prompt)[1])
+    run_example("own_folders.py", monkeypatch, domains / "studio", "pile", write_tiny_config())
     answers = dict(line.split("\t") for line in capsys.readouterr().out.splitlines())
-    assert answers == {str(path): path.parent.name for path in domains.glob("field/*/*")}
+    assert answers == {f"pile/{path.name}": path.parent.name for path in domains.glob("field/*/*")}
+    assert Classifier().card.provenance["images"]["labeled"] == 9
 
 
 def test_bare_onnxruntime_agrees_with_the_classifier(domains, model_file, monkeypatch, capsys):

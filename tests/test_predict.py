@@ -103,7 +103,7 @@ def test_prediction_and_help_import_no_torch(domains):
 def test_a_cuda_session_that_falls_back_is_reported_as_the_cpu(monkeypatch):
     create = runtime._create
     monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
-    monkeypatch.setattr(runtime, "_create", lambda path, use_cuda, threads: create(path, False))
+    monkeypatch.setattr(runtime, "_create", lambda path, use_cuda, threads: create(path, False, threads))
     assert Classifier().device == "cpu"
     result = invoke(".", "--device=cuda")
     assert (result.exit_code, result.stdout) == (1, "")

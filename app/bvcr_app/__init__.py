@@ -1,1 +1,1 @@
-"""The web app: a thin layer over bvcr.Classifier."""
+"""The web app: a thin layer over classifying, suggesting, training and export."""

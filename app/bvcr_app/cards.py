@@ -1,74 +1,82 @@
-"""Predictions as HTML. Every name passes through `_text`."""
+"""The model and its answers as HTML. Every name passes through `text`."""
 
-import base64
-import html
-import io
+import functools
+import os
 from collections.abc import Sequence
 
-from PIL import Image
-
 from bvcr import Classifier, Prediction
-from bvcr.console import printable
-from bvcr.images import load_image
+from bvcr.markup import picture, text
+from bvcr.parallel import map_ahead
+from bvcr.results import UNCERTAIN_BELOW
 
 MAX_CARDS = 120
-_THUMBNAIL_SIZE = 160
-
-CSS = """
-.cards { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); }
-.card { display: flex; gap: 12px; padding: 12px; overflow-wrap: anywhere;
-        border: 1px solid var(--border-color-primary); border-radius: 8px; }
-.card img { width: 96px; height: 96px; margin: 0; border-radius: 6px; flex: none; }
-.card .answer { flex: 1; min-width: 0; }
-.card .file { opacity: 0.7; font-size: 0.85em; }
-.card .guess { display: flex; justify-content: space-between; gap: 8px; margin-top: 4px; }
-.card .file + .guess { font-weight: 600; }
-.card .share { flex: none; }
-.card .bar { height: 6px; border-radius: 3px; background: var(--color-accent); }
-.card .problem { color: var(--error-text-color); }
-"""
+_THUMBNAIL_SIZE = 192
 
 
-def header(classifier: Classifier, model_name: str) -> str:
-    names = ", ".join(map(_text, classifier.classes))
-    return (
-        f"<h1>Classify images</h1><details><summary>{_text(model_name)}: {len(classifier.classes)} classes, "
-        f"running on {classifier.device}</summary>{names}</details>"
-    )
+def is_uncertain(prediction: Prediction) -> bool:
+    return prediction.confidence is not None and prediction.confidence < UNCERTAIN_BELOW
 
 
-def cards(predictions: Sequence[Prediction], files: Sequence[str]) -> str:
-    """`files` are the uploads on disk, which give the thumbnails."""
-    summary = f"{sum(not prediction.error for prediction in predictions)} of {len(predictions)} classified."
-    if len(predictions) > MAX_CARDS:
-        summary += f" {MAX_CARDS} are shown, failures first; the CSV has them all."
-    failures_first = sorted(zip(predictions, files, strict=True), key=lambda pair: not pair[0].error)
-    shown = "".join(_card(prediction, file) for prediction, file in failures_first[:MAX_CARDS])
-    return f'<p>{summary}</p><div class="cards">{shown}</div>'
+def is_disputed(prediction: Prediction) -> bool:
+    return len({opinion.label for opinion in prediction.opinions}) > 1
 
 
-def _text(name: str) -> str:
-    # Gradio passes HTML through a template engine, so its marks are escaped too.
-    return html.escape(printable(name)).translate({ord(mark): f"&#{ord(mark)};" for mark in "${}`"})
-
-
-def _card(prediction: Prediction, file: str) -> str:
-    if prediction.error:
-        picture, answer = "", f'<div class="problem">{_text(prediction.error)}</div>'
-    else:
-        picture = f'<img alt="" src="data:image/jpeg;base64,{_thumbnail(file)}">'
-        answer = "".join(
-            f'<div class="guess"><span class="name">{_text(label)}</span>'
-            f'<span class="share">{share:.1%}</span></div><div class="bar" style="width:{share:.1%}"></div>'
-            for label, share in prediction.top
+def model_card(classifier: Classifier | None, name: str) -> str:
+    if classifier is None:
+        return '<p class="model">There is no model yet. Make one under <b>Label and adapt</b>.</p>'
+    facts = classifier.card.provenance
+    accuracy, estimate, images = (facts.get(key) for key in ("accuracy", "estimate", "images"))
+    quality = "accuracy not known"
+    if accuracy is not None:
+        quality = (
+            f"{accuracy:.1f}% right on held-out images ({facts['baseline_accuracy']:.1f}% without adapting)"
         )
-    name = _text(prediction.path or "")
-    return (
-        f'<div class="card">{picture}<div class="answer"><div class="file">{name}</div>{answer}</div></div>'
+    elif estimate:
+        quality = f"estimated accuracy {estimate['accuracy']:.0f}% ({estimate['low']:.0f} to {estimate['high']:.0f})"
+    lines = {"Classes": ", ".join(classifier.classes)}
+    if images:
+        lines["Data"] = (
+            f"{images['source']} source, {images['labeled']} labelled target and {images['pool']} unlabelled images"
+            + (", from the drawn sample" if facts.get("sample") else "")
+        )
+    lines["Model"] = ", ".join(
+        str(facts[key]) for key in ("method", "recipe", "backbone", "precision") if key in facts
     )
+    details = "".join(f"<p><b>{title}:</b> {text(line)}</p>" for title, line in lines.items())
+    summary = f"{text(name)}: {len(classifier.classes)} classes, {quality}, running on {classifier.device}"
+    return f'<details class="model"><summary>{summary}</summary>{details}</details>'
 
 
-def _thumbnail(file: str) -> str:
-    encoded = io.BytesIO()
-    Image.fromarray(load_image(file, _THUMBNAIL_SIZE)).save(encoded, "JPEG", quality=85)
-    return base64.b64encode(encoded.getvalue()).decode()
+def cards(matching: Sequence[Prediction], everything: Sequence[Prediction]) -> str:
+    """A prediction's path is its upload on disk."""
+    summary = f"{sum(not prediction.error for prediction in everything)} of {len(everything)} classified."
+    if len(matching) < len(everything):
+        summary += f" {len(matching)} match the filters."
+    if len(matching) > MAX_CARDS:
+        summary += f" {MAX_CARDS} are shown, failures first; the CSV has them all."
+    shown = sorted(matching, key=lambda prediction: not prediction.error)[:MAX_CARDS]
+    return f'<p>{summary}</p><div class="cards">{"".join(map_ahead(_card, shown, MAX_CARDS))}</div>'
+
+
+@functools.lru_cache(maxsize=1024)  # A change of filter need not decode the images again.
+def _card(prediction: Prediction) -> str:
+    path = str(prediction.path)
+    name = f'<div class="file">{text(os.path.basename(path))}</div>'
+    if prediction.error:
+        return f'<div class="card"><div class="answer">{name}<div class="problem">{text(prediction.error)}</div></div></div>'
+    guesses = "".join(
+        f'<div class="guess"><span class="name">{text(label)}</span>'
+        f'<span class="share">{share:.1%}</span></div><div class="bar" style="width:{share:.1%}"></div>'
+        for label, share in prediction.top
+    )
+    opinions = "".join(
+        f'<div class="opinion">{text(model)} model: {text(label)}, {share:.0%}</div>'
+        for model, label, share in prediction.opinions
+        if len(prediction.opinions) > 1
+    )
+    warnings = {"Uncertain": is_uncertain(prediction), "Models disagree": is_disputed(prediction)}
+    marks = "".join(
+        f'<span class="mark">{warning}</span>' for warning, applies in warnings.items() if applies
+    )
+    answer = f'<div class="answer">{name}{guesses}<div class="opinions">{opinions}</div>{marks}</div>'
+    return f'<div class="card">{picture(path, _THUMBNAIL_SIZE)}{answer}</div>'

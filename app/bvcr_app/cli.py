@@ -1,10 +1,12 @@
 """bvcr-app"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, device_option, model_option, require_extra
+from bvcr.cli.common import Command, config_option, device_option, model_option, require_extra
+from bvcr.errors import UsageError
 
 
 @click.command(cls=Command)
@@ -12,9 +14,28 @@ from bvcr.cli.common import Command, device_option, model_option, require_extra
 @click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, set BVCR_PASSWORD.")
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: the first free one from 7860.")
 @device_option
-def main(model: Path, host: str, port: int | None, device: str) -> None:
-    """Classify images in the browser."""
+@click.option(
+    "--source",
+    metavar="DOMAIN|DIR",
+    multiple=True,
+    help="Labelled images. With --target, turns on labelling.",
+)
+@click.option("--target", metavar="DOMAIN|DIR", help="The images to label and adapt to.")
+@click.option(
+    "--labeled",
+    type=click.Path(path_type=Path),
+    default="labels.csv",
+    show_default=True,
+    help="Where labels are kept.",
+)
+@config_option
+def main(**options: Any) -> None:
+    """Classify images in the browser. With --source and --target, label them and adapt the model too."""
+    if bool(options["source"]) != bool(options["target"]):
+        raise UsageError("Labelling needs both --source and --target.")
     require_extra("app")
+    if options["target"]:
+        require_extra("train")
     from bvcr_app.server import serve
 
-    serve(model, host, port, device)
+    serve(**options)

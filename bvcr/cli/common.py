@@ -9,7 +9,7 @@ import click
 from bvcr.errors import BvcrError, UsageError
 
 _EXTRAS = {
-    "train": ("torch", "timm", "onnx", "onnxscript", "pydantic", "platformdirs"),
+    "train": ("torch", "timm", "onnx", "onnxscript", "pydantic", "platformdirs", "pooch"),
     "app": ("gradio",),
 }
 
@@ -19,6 +19,7 @@ device_option = click.option(
     default="auto",
     help="Default: CUDA where it works, else the CPU.",
 )
+config_option = click.option("--config", metavar="FILE.toml", help="Any training setting. Flags win over it.")
 model_option = click.option(
     "--model",
     type=click.Path(path_type=Path),

@@ -25,6 +25,12 @@ _ROWS_IN_A_TABLE = 1000
 @click.option("--output", type=click.Path(path_type=Path), help="Write FILE.csv or FILE.jsonl.")
 @click.option("--top-k", type=click.IntRange(min=1), default=1, help="Classes to list for each image.")
 @click.option("--min-confidence", type=click.FloatRange(0, 1), help="Mark answers below this as uncertain.")
+@click.option(
+    "--sort-into",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Copy each image into DIR/CLASS, or below --min-confidence (default 0.7) into DIR/_uncertain/CLASS.",
+)
 @device_option
 @click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 1 on the CPU, 64 on CUDA.")
 def main(
@@ -33,6 +39,7 @@ def main(
     output: Path | None,
     top_k: int,
     min_confidence: float | None,
+    sort_into: Path | None,
     device: str,
     batch_size: int | None,
 ) -> None:
@@ -43,12 +50,17 @@ def main(
     from bvcr.classifier import Classifier
     from bvcr.console import Reporter
     from bvcr.folders import describe_passed_over, find_images
-    from bvcr.results import Columns, write_csv, write_file
+    from bvcr.results import UNCERTAIN_BELOW, Columns, write_csv, write_file
+    from bvcr.sorting import copy_to_class, without_copies
 
     if output and output.suffix.lower() not in (".csv", ".jsonl"):
         raise UsageError(f"--output must end in .csv or .jsonl, and {output} does not.")
     others: list[str] = []
-    files = [file for path in paths for file in find_images(path, others.append)]
+    files = [
+        file for path in paths for file in without_copies(find_images(path, others.append), path, sort_into)
+    ]
+    if sort_into and min_confidence is None:
+        min_confidence = UNCERTAIN_BELOW
     classifier = Classifier(model, device=device, batch_size=batch_size, workers=len(files) or None)
     reporter = Reporter()
     if others:
@@ -63,6 +75,8 @@ def main(
         nonlocal failures
         for prediction in reporter.track(classifier.stream(files, top_k=top_k), "Classifying", len(files)):
             failures += prediction.error is not None
+            if sort_into:
+                copy_to_class(prediction, sort_into, min_confidence or 0)
             yield prediction
 
     columns = Columns(min(top_k, len(classifier.classes)), min_confidence)
@@ -76,6 +90,8 @@ def main(
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         write_csv(predictions(), sys.stdout, columns)
         sys.stdout.flush()
+    if sort_into:
+        reporter.say(f"Copied {len(files) - failures} image(s) into {sort_into}")
     if failures:
         raise BvcrError(f"{failures} of {len(files)} file(s) could not be read: see the error column.")
 

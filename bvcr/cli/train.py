@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, device_option, require_extra
+from bvcr.cli.common import Command, config_option, device_option, require_extra
 
 
 @click.command(cls=Command)
@@ -17,7 +17,11 @@ from bvcr.cli.common import Command, device_option, require_extra
     multiple=True,
     help="Labelled images, a folder for each class. Repeatable. Default: the root's other domains.",
 )
-@click.option("--data", metavar="DIR", help="A root of domains. Default: ./data, else a built-in sample.")
+@click.option(
+    "--data",
+    metavar="DIR|NAME",
+    help="A root of domains, or office31, office-home, domainnet or pacs. Default: ./data, else a sample.",
+)
 @click.option(
     "--labeled", metavar="DIR|CSV", help="Labelled target images: class folders, or a CSV of path,label."
 )
@@ -45,7 +49,7 @@ from bvcr.cli.common import Command, device_option, require_extra
     flag_value="",
     help="Go on with DIR, --out, or the newest unfinished run.",
 )
-@click.option("--config", metavar="FILE.toml", help="Any other setting. Flags win over it.")
+@config_option
 def main(resume: str | None, **options: Any) -> None:
     """Adapt a classifier from labelled source images to a target with few labels.
 

@@ -1,6 +1,7 @@
 """Training. Needs the `train` extra."""
 
+from bvcr.train.labelling import suggest
 from bvcr.train.pipeline import train
 from bvcr.train.run_folder import Run
 
-__all__ = ["Run", "train"]
+__all__ = ["Run", "suggest", "train"]

@@ -23,6 +23,7 @@ from bvcr.train.selection import BestOnValidation
 from bvcr.train.settings import Settings
 
 HISTORY_COLUMNS = ("loss", "accepted", "agreement")
+_HISTORY_POINTS = 100
 # Reading a loss waits for the device, so they are checked in bulk.
 _STEPS_BETWEEN_CHECKS = 100
 _DIVERGED_LOSS = 1000
@@ -113,6 +114,14 @@ class Loop:
         mixed = self._dtype != torch.float32
         # The cache could reuse a weight that was cast, without gradient, for pseudo-labels.
         return torch.autocast(self._device.type, self._dtype if mixed else None, mixed, cache_enabled=False)
+
+
+def summarise(history: Tensor) -> list[list[float]]:
+    """The means over even stretches of the run, each after the number of its last step."""
+    stretches = torch.arange(len(history)).tensor_split(_HISTORY_POINTS)
+    return [
+        [int(steps[-1]) + 1, *history[steps].nanmean(dim=0).tolist()] for steps in stretches if len(steps)
+    ]
 
 
 def _check_not_diverged(losses: Tensor, done: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bvcr.train.data.listing import DataRequest
+from bvcr.train.data.request import DataRequest
 from bvcr.train.data.task import Task
 from bvcr.train.run_folder import Run
 from bvcr.train.settings import Settings
@@ -32,7 +32,7 @@ def opening(data: DataRequest, settings: Settings, task: Task, steps: int, devic
 def skipped(failures: Mapping[str, str]) -> str:
     lines = [f"  {path}: {reason}" for path, reason in list(failures.items())[:_SKIPS_SHOWN]]
     return "\n".join(
-        [f"Skipping {len(failures)} unreadable file(s); the run's skipped.csv lists them all:", *lines]
+        [f"Skipping {len(failures)} unreadable file(s), which a run lists in its skipped.csv:", *lines]
     )
 
 
@@ -62,6 +62,8 @@ def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
         lines.append("No held-out labels, so the accuracy is not known.")
     if data.is_sample:
         lines.append("That figure is for the drawn sample, and says nothing about real images.")
+    if run.report_file.exists():  # Format 1 had none.
+        lines.append(f"Report: {run.report_file}")
     lines += [
         f"Next: bvcr-export model.onnx --run {shlex.quote(str(run.path))}",
         f"Then: bvcr-predict {shlex.quote(_short(data.target))}",

@@ -1,7 +1,7 @@
 """One training run, from the user's arguments to a finished run folder."""
 
 import hashlib
-import os
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,12 +19,15 @@ from bvcr.results import Columns, write_file
 from bvcr.train import messages, ranks
 from bvcr.train.backbones import load_backbone
 from bvcr.train.batches import Rows, schedule
-from bvcr.train.data.listing import DataRequest, StrPath, list_files, resolve_request
+from bvcr.train.data.listing import list_files
+from bvcr.train.data.request import DataRequest, StrPath, resolve_request
 from bvcr.train.data.task import Task, split
 from bvcr.train.devices import choose_device, describe, explained_out_of_memory, own_torch_state
 from bvcr.train.fitting import Fitted, fit
 from bvcr.train.inputs import read_images
-from bvcr.train.recipes import override, read_config, resolve_settings
+from bvcr.train.loop import HISTORY_COLUMNS, summarise
+from bvcr.train.recipes import gather_choices, override, resolve_settings
+from bvcr.train.report import write_report
 from bvcr.train.run_folder import Plan, Run
 from bvcr.train.scoring import score
 from bvcr.train.settings import Settings
@@ -46,6 +49,7 @@ def train(
     device: str = "auto",
     config: StrPath | None = None,
     quiet: bool = False,
+    reporter: Reporter | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model, as bvcr-train does. Other keywords are settings, and win over `config`.
@@ -53,13 +57,18 @@ def train(
     Raises BvcrError, with a message for the user.
     """
     chosen_device = choose_device(device)
-    choices = read_config(Path(config)) if config else {}
-    choices |= {name: value for name, value in settings.items() if value is not None}
-    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    choices = gather_choices(config, settings)
+    reporter = reporter or Reporter(quiet=quiet or not ranks.is_first())
 
     def request() -> DataRequest:
         return resolve_request(
-            data=data, sources=sources, target=target, shots=shots, labeled=labeled, splits=splits
+            data=data,
+            source=source,
+            target=target,
+            shots=shots,
+            labeled=labeled,
+            splits=splits,
+            reporter=reporter,
         )
 
     def decide() -> tuple[DataRequest, Settings, Run | None]:
@@ -70,7 +79,7 @@ def train(
             new_settings = resolve_settings(choices, chosen_device.type)
             return request(), new_settings, None
         plan = earlier.plan
-        names_data = sources or any(given is not None for given in (target, data, shots, labeled, splits))
+        names_data = source or any(given is not None for given in (target, data, shots, labeled, splits))
         if override(plan.settings, choices) != plan.settings or (names_data and request() != plan.data):
             raise UsageError(
                 f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
@@ -79,11 +88,10 @@ def train(
 
     folder = Path(out) if out else None
     with ranks.joined(chosen_device), explained_out_of_memory(), own_torch_state(chosen_device):
-        reporter = Reporter(quiet=quiet or ranks.rank() > 0)
         chosen_data, chosen_settings, run = ranks.from_first(decide)
         if run is None or not ranks.from_first(lambda: bool(run and run.finished)):
             run = _train(chosen_data, chosen_settings, chosen_device, folder, run, reporter)
-        if ranks.rank() == 0:
+        if ranks.is_first():
             reporter.say(messages.closing(chosen_data, run.metrics, run))
         return run
 
@@ -144,6 +152,7 @@ def _train(
             metrics = score(fitted, task, held_out)
             metrics["images"]["skipped"] = len(failures)
             metrics |= {"sample": data.is_sample, "device": device.type}
+            write_report(run, task, held_out, inputs, fitted, metrics)
             run.finish(metrics | {"seconds": round(time.monotonic() - started, 1)})
 
         run = ranks.from_first(begin)
@@ -197,6 +206,14 @@ def _write_data(
 
 def _write_model(run: Run, task: Task, fitted: Fitted) -> None:
     write_tensors(run.weights_file, fitted.model.state_dict())
+    run.write_table(
+        "history.csv",
+        ("step", *HISTORY_COLUMNS),
+        (
+            [int(step), *(None if math.isnan(x) else round(x, 5) for x in row)]
+            for step, *row in summarise(fitted.history)
+        ),
+    )
     rows = dict(zip(task.pool, fitted.probabilities.numpy(), strict=True))
     predictions = (Prediction(path, rank_classes(rows[path], task.classes, 1)) for path in sorted(rows))
     write_file(predictions, run.predictions_file, Columns())

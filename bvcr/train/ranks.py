@@ -21,6 +21,11 @@ def rank() -> int:
     return distributed.get_rank() if count() > 1 else 0
 
 
+def is_first() -> bool:
+    """Right even before the processes have joined."""
+    return os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
+
+
 def count() -> int:
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 

@@ -1,6 +1,7 @@
 """The three recipes, and laying the user's choices over one."""
 
 import dataclasses
+import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -105,6 +106,12 @@ def read_config(file: Path) -> dict[str, Any]:
     if isinstance(choices.get("weights"), str):
         choices["weights"] = file.parent / Path(choices["weights"]).expanduser()
     return choices
+
+
+def gather_choices(config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Flags win over the file. A flag that is None was not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    return (read_config(Path(config)) if config else {}) | given
 
 
 def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:

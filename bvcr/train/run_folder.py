@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
 from bvcr.results import Cell, open_text, write_rows
-from bvcr.train.data.listing import DataRequest
+from bvcr.train.data.request import DataRequest
 from bvcr.train.settings import Settings
 
 FORMAT_VERSION = 2
@@ -87,6 +87,10 @@ class Run:
     @property
     def predictions_file(self) -> Path:
         return self.path / "predictions.csv"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def check_images_file(self) -> Path:

@@ -1,35 +1,19 @@
 """Which files a run is given, before any of them is read."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import describe_passed_over
-from bvcr.train.data.domains import class_root, default_sources, find_domain, list_domain, subfolders
+from bvcr.train.data.domains import class_root, list_domain, subfolders
 from bvcr.train.data.label_file import read_label_file
 from bvcr.train.data.names import ClassNames
+from bvcr.train.data.request import DataRequest
 from bvcr.train.data.standard_lists import StandardLists
-from bvcr.train.sample import SAMPLE_ROOT, STYLES, ensure_sample
 from bvcr.train.settings import Settings
-
-StrPath = str | os.PathLike[str]
-DEFAULT_SHOTS = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataRequest:
-    """The data arguments, resolved to absolute paths."""
-
-    sources: tuple[Path, ...]
-    target: Path
-    shots: int | None
-    """None when `labeled` gives the target's labels."""
-    labeled: Path | None = None
-    splits: Path | None = None
-    is_sample: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,69 +33,10 @@ class Listing:
         return list(dict.fromkeys([*self.source, *self.labelled, *self.validation, *self.target]))
 
 
-def resolve_request(
-    *,
-    data: StrPath | None,
-    sources: Iterable[StrPath],
-    target: StrPath | None,
-    shots: int | None,
-    labeled: StrPath | None,
-    splits: StrPath | None,
-) -> DataRequest:
-    source_names = [os.fspath(source) for source in sources]
-    if target is None:
-        raise UsageError(
-            "Name the domain or folder to adapt to, as in: bvcr-train --target clipart --shots 3"
-        )
-    if labeled is not None and (shots is not None or splits is not None):
-        raise UsageError("--labeled gives the target's labels, so it does not go with --shots or --splits.")
-    if labeled is not None and not _absolute(labeled).exists():
-        raise UsageError(f"--labeled: there is no file or folder {labeled}.")
-    if shots is not None and shots < 0:
-        raise UsageError("--shots cannot be negative.")
-    root = _find_root(data, [os.fspath(target), *source_names])
-    target_folder = find_domain(os.fspath(target), root)
-    source_folders = [find_domain(name, root) for name in source_names]
-    if not source_folders:
-        if root is None:
-            raise UsageError("Name the labelled images with --source, or a root of domains with --data.")
-        source_folders = default_sources(root, target_folder)
-    if any(folder.samefile(target_folder) for folder in source_folders):
-        raise UsageError(f"{target_folder} is both a source and the target.")
-    return DataRequest(
-        sources=tuple(dict.fromkeys(map(_absolute, source_folders))),
-        target=_absolute(target_folder),
-        shots=DEFAULT_SHOTS if shots is None and labeled is None else shots,
-        labeled=None if labeled is None else _absolute(labeled),
-        splits=None if splits is None else _absolute(splits),
-        is_sample=target_folder.resolve().parent == SAMPLE_ROOT.resolve(),
-    )
-
-
-def _absolute(path: StrPath) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def _find_root(data: StrPath | None, names: list[str]) -> Path | None:
-    if data is not None:
-        if not _absolute(data).is_dir():
-            raise UsageError(f"--data: there is no folder {data}.")
-        return _absolute(data)
-    if Path("data").is_dir():
-        return Path("data")
-    # The sample must never stand in for a folder that the user has, or has mistyped.
-    if any(os.path.isdir(name) for name in names):
-        return None
-    if all(name.lower() in STYLES for name in names):
-        return ensure_sample()
-    unknown = next(name for name in names if name.lower() not in STYLES)
-    raise UsageError(
-        f"There is no folder '{unknown}'. Give a folder, a root of domains with --data, "
-        f"or a domain of the built-in sample ({', '.join(STYLES)})."
-    )
-
-
-def list_files(request: DataRequest, settings: Settings, reporter: Reporter) -> Listing:
+def list_files(
+    request: DataRequest, settings: Settings, reporter: Reporter, labels: Mapping[str, str] | None = None
+) -> Listing:
+    """`labels`, already read, stand in for the request's `labeled`."""
     names = ClassNames(settings.new_classes)
     others: list[str] = []
     lists = StandardLists(request.splits) if request.splits else None
@@ -129,14 +54,16 @@ def list_files(request: DataRequest, settings: Settings, reporter: Reporter) -> 
         target = dict(hidden)
     else:
         target = list_domain(request.target, others.append)
-    if request.labeled and request.labeled.is_dir():
+    if labels is not None:
+        labelled = dict(labels)
+    elif request.labeled and request.labeled.is_dir():
         labelled = _list_classes(request.labeled, others.append, on_empty=reporter.say)
     elif request.labeled:
-        labelled = read_label_file(request.labeled, [request.target, request.target.parent])
-    typed = request.labeled is not None and request.labeled.is_file()
-    names.add(labelled.values(), str(request.labeled or request.splits), typed=typed)
+        labelled = read_label_file(request.labeled, request.image_folders)
+    typed = labels is not None or (request.labeled is not None and request.labeled.is_file())
+    names.add(labelled.values(), str(request.labeled or request.splits or "The label file"), typed=typed)
 
-    shots_to_draw = 0 if lists else request.shots or 0
+    shots_to_draw = 0 if labelled else request.shots or 0
     if shots_to_draw:
         folders = [name for name in target.values() if name]
         if not any(map(names.find, set(folders))):

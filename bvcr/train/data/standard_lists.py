@@ -1,10 +1,23 @@
 """The standard lists of Saito et al. (2019): one `path label-id` a line."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from bvcr.errors import BvcrError, UsageError
 from bvcr.train.data.domains import class_root, domain_key
+
+STANDARD_SHOTS = (1, 3)
+_SOURCE = "labeled_source_images_{}.txt"
+_LABELLED, _POOL, _VALIDATION = (
+    f"{part}_target_images_{{}}_%d.txt" for part in ("labeled", "unlabeled", "validation")
+)
+
+
+def list_names(sources: Iterable[str], target: str, shots: int) -> list[str]:
+    """The standard files that a task reads."""
+    parts = (_LABELLED % 3, _POOL % 3, _VALIDATION % 3) if shots == 3 else (_LABELLED % 1, _POOL % 1)
+    return [*map(_SOURCE.format, sources), *(part.format(target) for part in parts)]
 
 
 class StandardLists:
@@ -17,16 +30,20 @@ class StandardLists:
         self._class_names: dict[int, str] = {}
 
     def source(self, domain: Path) -> dict[str, str]:
-        return self._read("labeled_source_images_{}.txt", domain)
+        return self._read(_SOURCE, domain)
 
     def target(self, domain: Path, shots: int) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
-        """The labelled images, the validation images, and the pool with its hidden labels."""
-        labelled = self._read(f"labeled_target_images_{{}}_{shots or 1}.txt", domain)
-        pool = self._read(f"unlabeled_target_images_{{}}_{shots or 1}.txt", domain)
-        if shots == 0:
+        """The labelled images, the validation images, and the pool with its hidden labels.
+
+        With no list for that many shots, every listed image is in the pool.
+        """
+        listed = shots if shots in STANDARD_SHOTS or self._find(_LABELLED % shots, domain) else 1
+        labelled, pool = (self._read(pattern % listed, domain) for pattern in (_LABELLED, _POOL))
+        if listed != shots:
             return {}, {}, labelled | pool
-        pattern = f"validation_target_images_{{}}_{shots}.txt"
-        validation = self._read(pattern, domain) if self._find(pattern, domain) else {}
+        validation = (
+            self._read(_VALIDATION % shots, domain) if self._find(_VALIDATION % shots, domain) else {}
+        )
         # The lists repeat the validation images in the pool. The BVCR paper takes them out.
         return labelled, validation, {path: label for path, label in pool.items() if path not in validation}
 
@@ -42,7 +59,7 @@ class StandardLists:
         if file is None:
             raise BvcrError(
                 f"{self._folder} has no {pattern.format(domain.name)}. Give --splits the folder with "
-                "this data set's lists; the standard ones are for --shots 1 and 3."
+                "this data set's lists."
             )
         root = os.path.abspath(class_root(domain))
         labels: dict[str, str] = {}

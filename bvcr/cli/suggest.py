@@ -1,0 +1,42 @@
+"""bvcr-suggest"""
+
+from typing import Any
+
+import click
+
+from bvcr.cli.common import Command, config_option, device_option, require_extra
+
+
+@click.command(cls=Command)
+@click.option(
+    "--source",
+    metavar="DOMAIN|DIR",
+    multiple=True,
+    help="Labelled images, a folder for each class. Repeatable.",
+)
+@click.option("--target", metavar="DOMAIN|DIR", help="The images to choose from.")
+@click.option("--data", metavar="DIR|NAME", help="A root of domains, as for bvcr-train.")
+@click.option("--run", metavar="DIR", help="Choose the next batch for this run, from its images and labels.")
+@click.option("--count", type=click.IntRange(min=1), help="Default: 3 for each class.")
+@click.option(
+    "--output",
+    metavar="FILE.csv",
+    default="labels.csv",
+    show_default=True,
+    help="If it exists, it is added to.",
+)
+@click.option("--backbone", metavar="NAME", help="Default: dinov2-s.")
+@click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")
+@click.option("--image-size", type=int, help="Default: 224.")
+@click.option("--seed", type=int, help="Default: 123.")
+@config_option
+@device_option
+def main(**options: Any) -> None:
+    """Choose the target images most worth labelling, and list them in a CSV with the model's guesses.
+
+    Fill in its label column, then pass it to bvcr-train --labeled.
+    """
+    require_extra("train")
+    from bvcr.train import suggest
+
+    suggest(**options)

@@ -1,0 +1,145 @@
+"""Suggesting which target images to label next."""
+
+import dataclasses
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bvcr.classifier import Prediction, rank_classes
+from bvcr.console import Reporter
+from bvcr.errors import BvcrError, UsageError
+from bvcr.train import messages
+from bvcr.train.backbones import load_backbone
+from bvcr.train.data.label_file import LabelSheet
+from bvcr.train.data.listing import list_files
+from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, resolve_request
+from bvcr.train.data.task import split
+from bvcr.train.devices import choose_device, explained_out_of_memory, own_torch_state
+from bvcr.train.inputs import read_images
+from bvcr.train.labelling.choosing import choose
+from bvcr.train.recipes import gather_choices, resolve_settings
+from bvcr.train.run_folder import Run
+from bvcr.train.settings import Settings
+
+GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
+# What of a run's settings decides its frozen features and its classes.
+_KEPT_SETTINGS = ("backbone", "weights", "image_size", "new_classes", "seed")
+
+
+def suggest(
+    *,
+    target: StrPath | None = None,
+    source: StrPath | Iterable[StrPath] = (),
+    data: StrPath | None = None,
+    run: Run | StrPath | None = None,
+    count: int | None = None,
+    output: StrPath = "labels.csv",
+    device: str = "auto",
+    config: StrPath | None = None,
+    quiet: bool = False,
+    reporter: Reporter | None = None,
+    **settings: Any,
+) -> list[Prediction]:
+    """Add the `count` images most worth labelling to the label file `output`, with no label, and return them.
+
+    Labels that `output` or `run` holds already are learnt from. Raises BvcrError.
+    """
+    reporter, output, choices = (
+        reporter or Reporter(quiet=quiet),
+        Path(output),
+        gather_choices(config, settings),
+    )
+    if output.suffix.lower() != ".csv":
+        raise UsageError(f"--output must end in .csv, and {output} does not.")
+    if count is not None and count < 1:
+        raise UsageError("--count must be at least 1.")
+    if run is None:
+        request = resolve_request(
+            data=data, source=source, target=target, shots=0, labeled=None, splits=None, reporter=reporter
+        )
+    elif source or target or data:
+        raise UsageError("--run gives the images, so it does not go with --source, --target or --data.")
+    else:
+        run = run if isinstance(run, Run) else Run(Path(run))
+        request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
+    frozen = resolve_settings({name: choices[name] for name in _KEPT_SETTINGS if name in choices}, "cpu")
+
+    sheet = open_sheet(output, request)
+    labels = (_labels_of(run) if run else {}) | sheet.labels()
+    chosen_device = choose_device(device)
+    with explained_out_of_memory(), own_torch_state(chosen_device):
+        picks = _pick(request, frozen, labels, set(sheet.images()), count, run, chosen_device, reporter)
+    # Opened again, since the user may have saved more labels in the meantime.
+    open_sheet(output, request).save({str(pick.path): _cells(pick) for pick in picks})
+    reporter.say(_next_steps(len(picks), output, request, run))
+    return picks
+
+
+def open_sheet(file: Path, request: DataRequest) -> LabelSheet:
+    return LabelSheet(file, request.image_folders)
+
+
+def _labels_of(run: Run) -> dict[str, str]:
+    if not run.finished:
+        raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
+    return LabelSheet(run.path / "labeled.csv").labels()
+
+
+def _pick(
+    request: DataRequest,
+    settings: Settings,
+    labels: Mapping[str, str],
+    listed: set[str],
+    count: int | None,
+    run: Run | None,
+    device: torch.device,
+    reporter: Reporter,
+) -> list[Prediction]:
+    listing = list_files(dataclasses.replace(request, shots=0, labeled=None), settings, reporter, labels)
+    backbone = load_backbone(
+        settings.backbone, settings.image_size, 0, pretrained=True, weights=settings.weights
+    )
+    with read_images(listing.paths, backbone, settings, reporter) as reader:
+        digests = reader.store.digests
+        if reader.store.failures:
+            reporter.say(messages.skipped(reader.store.failures))
+        task, _ = split(listing, digests, settings.seed)
+        inputs = reader.inputs(task, device, reporter)
+
+    # No image is offered twice, under any name.
+    taken = {
+        digests[path] for path in task.paths if path in task.labelled or os.path.realpath(path) in listed
+    }
+    open_positions = {
+        digests[path]: position for position, path in enumerate(task.pool) if digests[path] not in taken
+    }
+    if not open_positions:
+        raise BvcrError("Every target image is listed already.")
+    count = min(count or DEFAULT_SHOTS * len(task.classes), len(open_positions))
+    positions, probabilities = choose(inputs, list(open_positions.values()), count, settings.seed)
+    return [
+        Prediction(
+            task.pool[position],
+            rank_classes(probabilities[position].numpy(), task.classes, len(GUESS_COLUMNS)),
+        )
+        for position in positions
+    ]
+
+
+def _cells(pick: Prediction) -> dict[str, str]:
+    guesses = dict(zip(GUESS_COLUMNS, (name for name, _ in pick.top), strict=False))
+    return {"guess": guesses.pop("guess"), "confidence": f"{pick.confidence:.2f}", **guesses}
+
+
+def _next_steps(count: int, output: Path, request: DataRequest, run: Run | None) -> str:
+    arguments = [f"--source={source}" for source in request.sources]
+    arguments += [f"--target={request.target}", f"--labeled={output}"]
+    lines = [
+        f"Added {count} image(s) to {output}. Fill in the label column: a guess counts only once it is there.",
+        f"Next: bvcr-train {shlex.join(arguments)}",
+    ]
+    return "\n".join(lines)
