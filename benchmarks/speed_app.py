@@ -26,7 +26,7 @@ def main(model: str, folder: str) -> None:
     rows = list(csv.DictReader(io.StringIO(python(*bvcr("predict"), folder, "--model", model))))
     command_rate = len(rows) / (time.perf_counter() - start)
     click.echo(
-        f"{hardware('gradio')}\n\n| Interface | Images a second | Median latency | 95th percentile | Same answers |"
+        f"{hardware('gradio')}\n\n| Interface | Images a second | Latency, median | 95th | Same answers |"
     )
     click.echo(f"|---|---|---|---|---|\n| `bvcr-predict` | {command_rate:.1f} | | | |")
     with subprocess.Popen(
@@ -53,7 +53,8 @@ def load(url: str, rows: list[dict[str, str]], clients: int) -> str:
     with ThreadPoolExecutor(clients) as pool:
         latencies, same = zip(*pool.map(ask, rows), strict=True)
     rate, (median, slow) = len(rows) / (time.perf_counter() - start), np.percentile(latencies, [50, 95])
-    return f"| HTTP, {clients} client(s) | {rate:.1f} | {median:.0f} ms | {slow:.0f} ms | {sum(same)} of {len(rows)} |"
+    figures = f"{rate:.1f} | {median:.0f} ms | {slow:.0f} ms | {sum(same)} of {len(rows)}"
+    return f"| HTTP, {clients} client(s) | {figures} |"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The model from bvcr-suggest's images beside the one from as many random images. True labels play the user."""
+"""Models from bvcr-suggest's images and from as many random ones. True labels play the user."""
 
 import random
 import statistics

@@ -27,7 +27,7 @@ def write_model(file: Path, precision: str = "fp32", **choices: object) -> Path:
     backbone = load_backbone(settings.backbone, size, settings.tuned_blocks, pretrained=False)
     model = build_model(backbone, settings, len(CLASSES)).requires_grad_(False)
     for weight in model.parameters():  # A runtime would compute two equal branches once.
-        weight += 0.01 * torch.randn_like(weight)
+        weight.add_(0.01 * torch.randn_like(weight))
     images = torch.randint(256, (2, size, size, 3), dtype=torch.uint8)
     graph = to_onnx(halved(model) if precision == "fp16" else model, images, settings.backbone)
     if precision == "int8":

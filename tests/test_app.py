@@ -37,7 +37,7 @@ def hostile_model(domains, tmp_path_factory):
     for domain in (folder / "data").iterdir():
         (domain / "green").rename(domain / HOSTILE_NAME)
     return export(
-        folder / "model.onnx", train_tiny(data=folder / "data", out=folder / "run"), quiet=True
+        folder / "model.onnx", train_tiny(data=folder / "data", out=folder / "run", shots=8), quiet=True
     ).path
 
 

@@ -28,17 +28,14 @@ def model_card(classifier: Classifier | None, name: str) -> str:
     accuracy, estimate, images = (facts.get(key) for key in ("accuracy", "estimate", "images"))
     quality = "accuracy not known"
     if accuracy is not None:
-        quality = (
-            f"{accuracy:.1f}% right on held-out images ({facts['baseline_accuracy']:.1f}% without adapting)"
-        )
+        quality = f"{accuracy:.1f}% right on held-out images ({facts['baseline_accuracy']:.1f}% for S+T)"
     elif estimate:
-        quality = f"estimated accuracy {estimate['accuracy']:.0f}% ({estimate['low']:.0f} to {estimate['high']:.0f})"
+        quality = "estimated accuracy {accuracy:.0f}% ({low:.0f} to {high:.0f})".format(**estimate)
     lines = {"Classes": ", ".join(classifier.classes)}
     if images:
-        lines["Data"] = (
-            f"{images['source']} source, {images['labeled']} labelled target and {images['pool']} unlabelled images"
-            + (", from the drawn sample" if facts.get("sample") else "")
-        )
+        lines["Data"] = "{source} source, {labeled} labelled target and {pool} unlabelled images".format(
+            **images
+        ) + (", from the drawn sample" if facts.get("sample") else "")
     lines["Model"] = ", ".join(
         str(facts[key]) for key in ("method", "recipe", "backbone", "precision") if key in facts
     )
@@ -63,7 +60,8 @@ def _card(prediction: Prediction) -> str:
     path = str(prediction.path)
     name = f'<div class="file">{text(os.path.basename(path))}</div>'
     if prediction.error:
-        return f'<div class="card"><div class="answer">{name}<div class="problem">{text(prediction.error)}</div></div></div>'
+        problem = f'<div class="problem">{text(prediction.error)}</div>'
+        return f'<div class="card"><div class="answer">{name}{problem}</div></div>'
     guesses = "".join(
         f'<div class="guess"><span class="name">{text(label)}</span>'
         f'<span class="share">{share:.1%}</span></div><div class="bar" style="width:{share:.1%}"></div>'

@@ -161,7 +161,8 @@ class Studio:
     def _suggest(self) -> str:
         # No image waits while this runs, but an undo could still write the file.
         self._undo.clear()
-        return f"{len(suggest(output=self.file, reporter=self.status, **self._options))} images are ready to label."
+        picks = suggest(output=self.file, reporter=self.status, **self._options)
+        return f"{len(picks)} images are ready to label. You can press Adapt at any point."
 
     def _adapt(self) -> str:
         started, count = time.monotonic(), len(self.desk().labels)
@@ -180,4 +181,7 @@ class Studio:
             shutil.move(exported, draft)
         self._served.classifier, self._made_the_model = classifier, True
         seconds = time.monotonic() - started
-        return f"Adapted with {count} labels in {seconds:.0f} s. {model} now serves Classify. Report: {run.report_file}"
+        return (
+            f"Adapted with {count} labels in {seconds:.0f} s. Classify now uses the new {model}. "
+            f"Its report is {run.report_file}"
+        )

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -97,18 +98,19 @@ class Loop:
 
     def _update(self, step: Step) -> Tensor:
         """Run each stage, and return a row of the history. Nothing here may wait for the device."""
-        total = torch.zeros((), device=self._device)
-        for stage in range(self._method.stages):
-            with self._autocast():
-                loss = self._loss(step, stage)
-            # A weight with no gradient at all is skipped: no decay and no momentum move a teacher.
-            self._optimizer.zero_grad(set_to_none=True)
-            self._scaler.scale(loss).backward()
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-            total += loss.detach()
+        total = torch.stack([self._run_stage(step, stage) for stage in range(self._method.stages)]).sum()
         self._method.after_step()
         return torch.stack([total, self._method.accepted, self._method.agreement])
+
+    def _run_stage(self, step: Step, stage: int) -> Tensor:
+        with self._autocast():
+            loss = self._loss(step, stage)
+        # A weight with no gradient at all is skipped: no decay and no momentum move a teacher.
+        self._optimizer.zero_grad(set_to_none=True)
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        return loss.detach()
 
     def _autocast(self) -> torch.autocast:
         mixed = self._dtype != torch.float32
@@ -141,6 +143,8 @@ def _make_optimizer(method: Method, settings: Settings, device: torch.device) ->
     shared: dict[str, Any] = {"weight_decay": settings.weight_decay, "fused": True}
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=settings.momentum, **shared)
+    # It warns that steps outside a graph may be slower, which is not so for the fused kernel.
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     return torch.optim.AdamW(
         groups, betas=(settings.momentum, 0.999), capturable=device.type == "cuda", **shared
     )

@@ -188,7 +188,11 @@ def _fingerprint(task: Task, digests: Mapping[str, str]) -> str:
 def _write_data(
     run: Run, task: Task, held_out: Mapping[str, int], failures: Mapping[str, str], size: int
 ) -> None:
-    tables = {"labeled.csv": task.labelled, "validation.csv": task.validation, "held_out.csv": held_out}
+    tables = {
+        run.labels_file.name: task.labelled,
+        "validation.csv": task.validation,
+        "held_out.csv": held_out,
+    }
     for name, labels in tables.items():
         run.write_table(
             name, ("path", "label"), sorted((path, task.classes[y]) for path, y in labels.items())

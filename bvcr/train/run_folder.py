@@ -85,6 +85,10 @@ class Run:
         return self.path / "model.safetensors"
 
     @property
+    def labels_file(self) -> Path:
+        return self.path / "labeled.csv"
+
+    @property
     def predictions_file(self) -> Path:
         return self.path / "predictions.csv"
 

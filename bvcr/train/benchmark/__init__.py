@@ -54,7 +54,7 @@ def benchmark(
             "splits": splits,
         }
         request = resolve_request(**arguments, labeled=None, reporter=reporter)
-        for backbone, method in itertools.product(backbones or [None], methods):
+        for backbone, method in itertools.product(backbones or [""], methods):
             own = choices | VARIANTS[method] | ({"backbone": backbone} if backbone else {})
             names = tuple(source.name for source in request.sources)
             experiment = Experiment(names, request.target.name, method, count, resolve_settings(own, "cpu"))
@@ -69,8 +69,8 @@ def benchmark(
             reporter.say(f"[{number}/{len(planned)}] {title}{': done before' if run.finished else ''}")
             try:
                 if not run.finished:
-                    options = arguments | {"seed": seed, "out": run.path, "resume": True, "device": device}
-                    train(**options, reporter=_ProgressOnly())
+                    options: dict[str, Any] = arguments | {"seed": seed, "device": device}
+                    train(**options, out=run.path, resume=True, reporter=_ProgressOnly())
                 runs.append(run)
             except UsageError:
                 raise

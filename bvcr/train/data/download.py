@@ -37,7 +37,10 @@ def fetch_domains(data_set: DataSet, names: Sequence[str], reporter: Reporter) -
         if archives:
             reporter.say(f"{data_set.credit} is {data_set.terms}: {data_set.page}")
         for archive in archives:
-            by_hand = f"Get {archive.file} from {data_set.page}, put it or what it unpacks to in {root}, and run this again."
+            by_hand = (
+                f"Get {archive.file} from {data_set.page}, "
+                f"put it or what it unpacks to in {root}, and run this again."
+            )
             placed = (root / archive.file).exists()
             file = _retrieve(archive.url, root / archive.file, archive.md5, by_hand, reporter)
             reporter.say(f"Unpacking {file}")

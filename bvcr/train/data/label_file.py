@@ -26,7 +26,7 @@ def read_label_file(file: Path, image_folders: Sequence[Path] = ()) -> dict[str,
 
 
 class LabelSheet:
-    """A relative path in it may start from the file's folder, the current folder or one of `image_folders`."""
+    """A relative path may start from the file's folder, the current folder or one of `image_folders`."""
 
     def __init__(self, file: Path, image_folders: Sequence[Path] = ()) -> None:
         self._file, self._bases = file, [file.parent, Path(), *image_folders]
@@ -130,7 +130,8 @@ class LabelSheet:
             where = f"{self._file}, line {line}"
             if any(cell.strip() for cell in row[len(columns) :]):
                 raise BvcrError(
-                    f"{where}: more cells than the header has. Put quotes around a name that holds {self._delimiter!r}."
+                    f"{where}: more cells than the header has. "
+                    f"Put quotes around a name that holds {self._delimiter!r}."
                 )
             raw = dict.fromkeys(columns, "") | dict(zip(columns, row, strict=False))
             if "\n" in raw["label"].strip():

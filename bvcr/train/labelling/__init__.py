@@ -44,7 +44,7 @@ def suggest(
     reporter: Reporter | None = None,
     **settings: Any,
 ) -> list[Prediction]:
-    """Add the `count` images most worth labelling to the label file `output`, with no label, and return them.
+    """Add the `count` images most worth labelling to the label file `output`, and return them.
 
     Labels that `output` or `run` holds already are learnt from. Raises BvcrError.
     """
@@ -68,25 +68,26 @@ def suggest(
         request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
     frozen = resolve_settings({name: choices[name] for name in _KEPT_SETTINGS if name in choices}, "cpu")
 
-    sheet = open_sheet(output, request)
-    labels = (_labels_of(run) if run else {}) | sheet.labels()
+    sheet = LabelSheet(output, request.image_folders)
+    own_labels = sheet.labels()
+    labels = (_labels_of(run) if run else {}) | own_labels
     chosen_device = choose_device(device)
     with explained_out_of_memory(), own_torch_state(chosen_device):
-        picks = _pick(request, frozen, labels, set(sheet.images()), count, run, chosen_device, reporter)
+        picks = _pick(request, frozen, labels, set(sheet.images()), count, chosen_device, reporter)
     # Opened again, since the user may have saved more labels in the meantime.
-    open_sheet(output, request).save({str(pick.path): _cells(pick) for pick in picks})
-    reporter.say(_next_steps(len(picks), output, request, run))
+    LabelSheet(output, request.image_folders).save({str(pick.path): _cells(pick) for pick in picks})
+    reporter.say(_next_steps(len(picks), output, request))
+    if run and (apart := len(labels) - len(own_labels)):
+        reporter.say(
+            f"{output} lacks {apart} of the labels in {run.labels_file}. To train on all, join the two."
+        )
     return picks
-
-
-def open_sheet(file: Path, request: DataRequest) -> LabelSheet:
-    return LabelSheet(file, request.image_folders)
 
 
 def _labels_of(run: Run) -> dict[str, str]:
     if not run.finished:
         raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
-    return LabelSheet(run.path / "labeled.csv").labels()
+    return LabelSheet(run.labels_file).labels()
 
 
 def _pick(
@@ -95,7 +96,6 @@ def _pick(
     labels: Mapping[str, str],
     listed: set[str],
     count: int | None,
-    run: Run | None,
     device: torch.device,
     reporter: Reporter,
 ) -> list[Prediction]:
@@ -135,11 +135,10 @@ def _cells(pick: Prediction) -> dict[str, str]:
     return {"guess": guesses.pop("guess"), "confidence": f"{pick.confidence:.2f}", **guesses}
 
 
-def _next_steps(count: int, output: Path, request: DataRequest, run: Run | None) -> str:
+def _next_steps(count: int, output: Path, request: DataRequest) -> str:
     arguments = [f"--source={source}" for source in request.sources]
     arguments += [f"--target={request.target}", f"--labeled={output}"]
-    lines = [
-        f"Added {count} image(s) to {output}. Fill in the label column: a guess counts only once it is there.",
-        f"Next: bvcr-train {shlex.join(arguments)}",
-    ]
-    return "\n".join(lines)
+    return (
+        f"Added {count} image(s) to {output}. Fill in the label column: a guess is not a label.\n"
+        f"Next: bvcr-train {shlex.join(arguments)}"
+    )

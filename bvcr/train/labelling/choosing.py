@@ -8,11 +8,13 @@ from torch.nn import functional as F
 
 from bvcr.train.inputs import Inputs
 from bvcr.train.warm_start import survey_pool
+from bvcr.train.warm_start.guide import whitening, within_scatter
 from bvcr.train.warm_start.linear import fit_source_and_target
 
 # Every pair of these is compared, so a larger pool is sampled.
 _MOST_COMPARED = 6000
-_CERTAIN_WEIGHT = 0.1
+_NEIGHBOURS = 10
+_GUESS_WEIGHT = 0.7
 
 
 def choose(inputs: Inputs, candidates: Sequence[int], count: int, seed: int) -> tuple[list[int], Tensor]:
@@ -23,25 +25,29 @@ def choose(inputs: Inputs, candidates: Sequence[int], count: int, seed: int) -> 
     rows, features = inputs.rows, inputs.features
     assert inputs.strong_features is not None
     survey = survey_pool(features, inputs.strong_features, rows, fit_source_and_target(features, rows))
-    probabilities = survey.guide[rows.pool]
+    order = torch.randperm(len(candidates), generator=torch.Generator().manual_seed(seed))
+    shuffled = torch.tensor(candidates)[order]
+    compared = rows.pool[shuffled[:_MOST_COMPARED]]
 
-    shuffled = torch.tensor(candidates)[
-        torch.randperm(len(candidates), generator=torch.Generator().manual_seed(seed))
-    ]
-    compared, rest = shuffled[:_MOST_COMPARED], shuffled[_MOST_COMPARED:]
-    weights = 1 + _CERTAIN_WEIGHT - probabilities[compared].amax(dim=1)
-    weights *= torch.isin(rows.pool[compared], survey.rows.pool)  # Unrelated images need no label near them.
-    centre = features[rows.pool].mean(dim=0)
-    points, labelled = (
-        F.normalize(features[part] - centre, dim=1) for part in (rows.pool[compared], rows.labelled)
-    )
-    covered = torch.cat([_likeness(labelled, points), torch.zeros(1, len(points))]).amax(dim=0)
-    order = _cover(_likeness(points, points), weights, covered, min(count, len(points)))
-    return [*compared[order].tolist(), *rest.tolist()][:count], probabilities
+    both = torch.cat([compared, rows.labelled])
+    centred = features[both] - features[survey.rows.pool].mean(dim=0)
+    guesses = torch.cat([survey.guide[compared], torch.eye(rows.classes)[rows.labels[rows.labelled]]])
+    whitened = F.normalize(centred @ whitening(within_scatter(centred, guesses)), dim=1)
+    points = F.normalize(torch.cat([whitened, _GUESS_WEIGHT * guesses.sqrt()], dim=1), dim=1)
+    likeness = (points @ points[: len(compared)].T).clamp_(min=0).square_()
+
+    weights = _doubt(centred[: len(compared)], guesses) * torch.isin(compared, survey.rows.pool)
+    covered = F.pad(likeness[len(compared) :], (0, 0, 0, 1)).amax(dim=0)
+    picks = _cover(likeness[: len(compared)], weights, covered, min(count, len(compared)))
+    return torch.cat([shuffled[picks], shuffled[_MOST_COMPARED:]])[:count].tolist(), survey.guide[rows.pool]
 
 
-def _likeness(first: Tensor, second: Tensor) -> Tensor:
-    return (first @ second.T).clamp_(min=0).square_()
+def _doubt(centred: Tensor, guesses: Tensor) -> Tensor:
+    """How mixed the guesses around each image are. Ranks keep a few odd images from outweighing the rest."""
+    unit = F.normalize(centred, dim=1)
+    neighbours = (unit @ unit.T).topk(min(_NEIGHBOURS, len(unit))).indices
+    entropy = torch.special.entr(guesses[neighbours].mean(dim=1)).sum(dim=1)
+    return ((entropy.argsort().argsort() + 1) / len(unit)).square()
 
 
 def _cover(likeness: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:
@@ -49,11 +55,11 @@ def _cover(likeness: Tensor, weights: Tensor, covered: Tensor, count: int) -> li
     gains = torch.full((len(likeness),), torch.inf)
     picks: list[int] = []
     while len(picks) < count:
-        # A gain only ever falls, so the largest stale ones are all that need computing again.
+        # A gain only ever falls, so the largest old ones are all that need computing again.
         leaders = gains.topk(min(64, len(gains) - len(picks))).indices
         gains[leaders] = (likeness[leaders] - covered).clamp_(min=0) @ weights
         best = int(leaders[gains[leaders].argmax()])
-        if gains[best] >= gains.max():
+        if not gains[best] < gains.max():
             picks.append(best)
             covered = covered.maximum(likeness[best])
             gains[best] = -1

@@ -48,9 +48,8 @@ def scatter(points: Tensor, labels: Sequence[int], hollow: int, classes: Sequenc
     marks = []
     for number, ((x, y), label) in enumerate(zip((8 + 384 * points).tolist(), labels, strict=True)):
         paint = f'fill="none" stroke="{colour(label)}"' if number < hollow else f'fill="{colour(label)}"'
-        marks.append(
-            f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3" {paint}><title>{text(classes[label])}</title></circle>'
-        )
+        title = f"<title>{text(classes[label])}</title>"
+        marks.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3" {paint}>{title}</circle>')
     return f'<svg class="scatter" role="img" viewBox="0 0 400 400">{"".join(marks)}</svg>'
 
 
@@ -74,8 +73,9 @@ def matrix(counts: Tensor, classes: Sequence[str]) -> str:
     totals = counts.sum(dim=1).tolist()
     for (row, column), count in zip(counts.nonzero().tolist(), counts[counts > 0].tolist(), strict=True):
         x, y, shade = column * cell, row * cell, 0.1 + 0.65 * math.sqrt(count / totals[row])
+        kind = "bar" if row == column else "miss"
         marks.append(
-            f'<rect class="{"bar" if row == column else "miss"}" x="{x}" y="{y}" width="{cell}" height="{cell}" '
+            f'<rect class="{kind}" x="{x}" y="{y}" width="{cell}" height="{cell}" '
             f'opacity="{shade:.2f}"><title>{names[row]} → {names[column]}: {count}</title></rect>'
         )
         if cell >= 20:

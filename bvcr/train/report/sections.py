@@ -180,7 +180,7 @@ def maps(found: Findings) -> str:
         f'<span style="color:{charts.colour(y)}">●</span>&nbsp;{text(name)}' for y, name in enumerate(names)
     )
     return (
-        '<h2>The two domains, by t-SNE</h2><p class="note">Rings are source images and dots are target images, '
+        '<h2>The two domains, by t-SNE</h2><p class="note">Rings are the source, dots the target, '
         "coloured by their class or, where that is not known, by the answer. Point at one for its name.</p>"
         f"{_grid(400, *figures)}<p><small>{legend if len(names) <= _LEGEND_CLASSES else ''}</small></p>"
     )
@@ -195,7 +195,7 @@ def least_certain(found: Findings) -> str:
         return f"<figure>{picture(path, 160)}<figcaption>{answer}<br>{name}</figcaption></figure>"
 
     positions = found.confidence.argsort()[:_THUMBNAILS].tolist()
-    return f"<h2>The least certain images</h2>{_grid(120, *map_ahead(card, positions, _THUMBNAILS))}"
+    return f"<h2>The least certain images</h2>{_grid(165, *map_ahead(card, positions, _THUMBNAILS))}"
 
 
 def _means(values: Tensor, groups: Tensor, count: int) -> Tensor:

@@ -68,7 +68,6 @@ def guide_pool(features: Tensor, strong: Tensor, rows: Rows, baseline: Tensor) -
     damage -= damage.mean(dim=0)
     steady_scatter = (1 - own_share + _SOURCE_SCATTER_SHARE) * _unit_trace(within_source.T @ within_source)
     steady_scatter += _AUGMENTATION_SCATTER_SHARE * _unit_trace(damage.T @ damage)
-    total_scatter = points.T @ points
 
     graph = NeighbourGraph(points, min(_NEIGHBOURS, max(1, len(target) // (4 * rows.classes))))
     start = probabilities = baseline[rows.pool]
@@ -76,8 +75,7 @@ def guide_pool(features: Tensor, strong: Tensor, rows: Rows, baseline: Tensor) -
         members = graph.spread(torch.cat([probabilities.lerp(start, _BASELINE_SHARE), known]))
         members[pool_size:] = known
         counts, sums = members.sum(dim=0)[:, None], members.T @ points
-        within_target = total_scatter - sums.T @ (sums / counts.clamp(min=1e-6))
-        whiten = _whitening(own_share * _unit_trace(within_target) + steady_scatter)
+        whiten = whitening(own_share * _unit_trace(within_scatter(points, members)) + steady_scatter)
         means = (sums + anchor_weight * anchors) / (counts + anchor_weight)
         cosines = F.normalize(points[:pool_size] @ whiten, dim=1) @ F.normalize(means @ whiten, dim=1).T
         logits = _SHARPNESS * cosines + _PRIOR_STRENGTH * (counts.T + _ANCHOR_COUNT).log()
@@ -97,6 +95,12 @@ def _unit_trace(scatter: Tensor) -> Tensor:
     return scatter / scatter.trace().clamp(min=1e-12)
 
 
-def _whitening(scatter: Tensor) -> Tensor:
+def within_scatter(points: Tensor, members: Tensor) -> Tensor:
+    """The scatter of points around their class means, where `members` holds each one's class shares."""
+    sums = members.T @ points
+    return points.T @ points - sums.T @ (sums / members.sum(dim=0)[:, None].clamp(min=1e-6))
+
+
+def whitening(scatter: Tensor) -> Tensor:
     variances, directions = torch.linalg.eigh(_unit_trace(scatter) * len(scatter))
     return directions * ((1 - _SHRINKAGE) * variances.clamp(min=0) + _SHRINKAGE).rsqrt()
