@@ -37,7 +37,7 @@ def add_classify_tab(served: Served, scratch: Path) -> None:
         camera = gr.Image(
             sources=["webcam"], type="filepath", image_mode=None, format="png", show_label=False, height=360
         )
-    with gr.Row(visible=False, equal_height=True) as controls:
+    with gr.Row(visible=False) as controls:
         chosen_class = gr.Dropdown([("All", _EVERY_CLASS)], value=_EVERY_CLASS, label="Class", scale=2)
         kind = gr.Radio(list(_KINDS), value="All", label="Confidence", scale=4, min_width=280)
         download = gr.DownloadButton("Download CSV", scale=1)

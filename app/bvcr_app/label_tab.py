@@ -20,20 +20,26 @@ _POLL_SECONDS = 0.5
 
 def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: gr.HTML) -> None:
     token = gr.Textbox(visible="hidden")
+    with gr.Row(equal_height=True):
+        status = gr.HTML(elem_id="status", padding=False, scale=3, min_width=260)
+        adapt = gr.Button("Adapt", variant="primary", min_width=120)
     with gr.Row():
-        shown = gr.HTML(elem_id="offer", min_height=0, padding=False)
-        with gr.Column(min_width=280, visible=False) as choices:
+        with gr.Column(min_width=260):
+            shown = gr.HTML(elem_id="offer", padding=False)
+        with gr.Column(min_width=260, elem_id="choices"):
             guesses = [
-                gr.Button(elem_id=f"key-{rank + 1}", elem_classes="keyed")
+                gr.Button(size="md", visible=False, elem_id=f"key-{rank + 1}", elem_classes="keyed")
                 for rank in range(len(GUESS_COLUMNS))
             ]
-            other = gr.Dropdown([], value=None, label="Another class")
-            skip = gr.Button("Skip", elem_id="key-s", elem_classes="keyed")
-    with gr.Row():
-        undo = gr.Button("Undo", elem_id="key-u", elem_classes="keyed", min_width=100)
-        more = gr.Button("Suggest more", min_width=100)
-        adapt = gr.Button("Adapt", variant="primary", min_width=100)
-    status = gr.HTML(elem_id="status")
+            other = gr.Dropdown([], value=None, label="Another class", visible=False)
+            more = gr.Button("Suggest more", visible=False)
+            with gr.Row():
+                skip, undo = (
+                    gr.Button(
+                        name, size="md", min_width=110, elem_id=f"key-{name[0].lower()}", elem_classes="keyed"
+                    )
+                    for name in ("Skip", "Undo")
+                )
     timer = gr.Timer(_POLL_SECONDS, active=False)
 
     @explained
@@ -43,17 +49,17 @@ def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: g
         names = offer.guesses if offer else []
         return {
             token: offer.token if offer else "",
-            shown: _offer(desk, studio, busy),
-            choices: gr.Column(visible=bool(offer)),
+            shown: _offer(desk, busy),
+            skip: gr.Button(interactive=bool(offer)),
             **{
                 button: gr.Button(printable(names[rank]), visible=True)
                 if rank < len(names)
                 else gr.Button(visible=False)
                 for rank, button in enumerate(guesses)
             },
-            other: gr.Dropdown([printable(name) for name in desk.classes], value=None),
+            other: gr.Dropdown([printable(name) for name in desk.classes], value=None, visible=bool(offer)),
             undo: gr.Button(interactive=studio.can_undo),
-            more: gr.Button(interactive=not busy and not offer),
+            more: gr.Button(visible=not busy and not offer),
             adapt: gr.Button(interactive=not busy),
             status: _status(studio, busy),
             timer: gr.Timer(active=busy),
@@ -77,7 +83,7 @@ def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: g
         # While a job runs only its status is redrawn, so that labelling can go on beside it.
         return {status: _status(studio, busy=True)} if studio.busy else refresh()
 
-    everything = [token, shown, choices, *guesses, other, undo, more, adapt, status, timer, model_card]
+    everything = [token, shown, skip, *guesses, other, undo, more, adapt, status, timer, model_card]
     # One at a time, so that pages arrive in the order of the clicks.
     shared = {"outputs": everything, "show_progress": "hidden", "concurrency_id": "labels", **private()}
     for button in guesses:
@@ -94,10 +100,10 @@ def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: g
     page.load(refresh, **shared)
 
 
-def _offer(desk: Desk, studio: Studio, busy: bool) -> str:
+def _offer(desk: Desk, busy: bool) -> str:
     tally = (
         f"<b>{len(desk.labels)} labelled</b>, in {len(set(desk.labels))} of {len(desk.classes)} classes. "
-        f"{len(desk.waiting)} to go. Saved to {text(studio.file)}."
+        f"{len(desk.waiting)} to go."
     )
     if desk.waiting:
         path = desk.waiting[0].path
@@ -111,5 +117,6 @@ def _offer(desk: Desk, studio: Studio, busy: bool) -> str:
 def _status(studio: Studio, busy: bool) -> str:
     status = studio.status
     value = "" if (share := status.share) is None else f' value="{share:.2f}"'
+    message = status.message or f"Choose each image's class. Labels are saved to {studio.file} as you go."
     bar = f"<progress{value}></progress>" if busy else ""
-    return f'<p role="status" class="{"problem" if status.failed else ""}">{text(status.message)}</p>{bar}'
+    return f'<p role="status" class="{"problem" if status.failed else ""}">{text(message)}</p>{bar}'

@@ -104,11 +104,12 @@ def fit(
 
 
 def _start_heads(model: Model, inputs: Inputs, baseline: Linear, survey: Survey | None) -> None:
-    """With a survey, the first branch is the source's and the second the target's."""
     rows = inputs.rows
+    domains = [rows.source, rows.labelled]
+    own = domains if len(model.branches) == len(domains) else [torch.cat(domains)]
     centre = inputs.features[rows.pool if survey else rows.source].mean(dim=0)
     branch: Any
-    for branch, own_rows in zip(model.branches.values(), (rows.source, rows.labelled), strict=False):
+    for branch, own_rows in zip(model.branches.values(), own, strict=True):
         start = fit_head(inputs.features, survey, own_rows, baseline) if survey else baseline
         branch.head.start_from(*start, centre)
 

@@ -29,7 +29,7 @@ class Settings:
     warm_start: bool
     """Start linear heads from a fit to frozen features. Otherwise they are random two-layer MLPs."""
     use_guide: bool = True
-    """Whether BVCR's warm start labels the pool first. Otherwise it starts from S+T, as other methods do."""
+    """Whether the warm start labels the pool for BVCR and CMSDA. Otherwise they start from S+T."""
     augmentation: Literal["bvcr", "cmsda"] = "bvcr"
     """Which paper's weak and strong views."""
     labelled_augmentation: bool = True

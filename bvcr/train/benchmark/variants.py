@@ -16,5 +16,6 @@ _BVCR_ABLATIONS: dict[str, dict[str, Any]] = {
 VARIANTS: dict[str, dict[str, Any]] = {
     **{name: {"method": name} for name in METHODS},
     **{f"bvcr-{name}": {"method": "bvcr", **changes} for name, changes in _BVCR_ABLATIONS.items()},
+    "cmsda-no-guide": {"method": "cmsda", "use_guide": False},
     "cmsda-cutmix": {"method": "cmsda", "mixing": "cutmix"},
 }

@@ -30,13 +30,14 @@ def choose(inputs: Inputs, candidates: Sequence[int], count: int, seed: int) -> 
     compared = rows.pool[shuffled[:_MOST_COMPARED]]
 
     both = torch.cat([compared, rows.labelled])
-    centred = features[both] - features[survey.rows.pool].mean(dim=0)
+    centred = features[both] - features[rows.pool].mean(dim=0)
     guesses = torch.cat([survey.guide[compared], torch.eye(rows.classes)[rows.labels[rows.labelled]]])
     whitened = F.normalize(centred @ whitening(within_scatter(centred, guesses)), dim=1)
     points = F.normalize(torch.cat([whitened, _GUESS_WEIGHT * guesses.sqrt()], dim=1), dim=1)
     likeness = (points @ points[: len(compared)].T).clamp_(min=0).square_()
 
-    weights = _doubt(centred[: len(compared)], guesses) * torch.isin(compared, survey.rows.pool)
+    # Images that resemble no class count too: they may be a class that looks very different here.
+    weights = _doubt(centred[: len(compared)], guesses)
     covered = F.pad(likeness[len(compared) :], (0, 0, 0, 1)).amax(dim=0)
     picks = _cover(likeness[: len(compared)], weights, covered, min(count, len(compared)))
     return torch.cat([shuffled[picks], shuffled[_MOST_COMPARED:]])[:count].tolist(), survey.guide[rows.pool]

@@ -45,6 +45,7 @@ class Method(nn.Module, ABC):
     takes_guide: ClassVar[bool] = False
     stages = 1
 
+    guide: Tensor | None
     accepted: Tensor
     """The share of the last step's pseudo-labels that passed the threshold."""
     agreement: Tensor
@@ -54,6 +55,7 @@ class Method(nn.Module, ABC):
         """`guide` is the warm start's class probabilities for each row, if the method takes it."""
         super().__init__()
         self.branches, self.settings = branches, settings
+        self.register_buffer("guide", guide, persistent=False)
         for name in ("accepted", "agreement"):
             self.register_buffer(name, torch.tensor(math.nan), persistent=False)
 
@@ -79,6 +81,11 @@ class Method(nn.Module, ABC):
 
     def branch(self, number: int = 0) -> Any:
         return self.branches[self.branch_names[number]]
+
+    def guided(self, probabilities: Tensor, rows: Tensor) -> Tensor:
+        if self.guide is None:
+            return probabilities
+        return probabilities.lerp(self.guide[rows], self.settings.guide_weight)
 
     def record_accepted(self, probabilities: Tensor) -> None:
         self.accepted.copy_((probabilities.amax(dim=-1) >= self.settings.threshold).float().mean())

@@ -24,7 +24,6 @@ class Bvcr(Method):
     branch_names = ("source", "target")
     takes_guide = True
 
-    guide: Tensor | None
     prior: Tensor
     running_means: Tensor
 
@@ -38,7 +37,6 @@ class Bvcr(Method):
             start = torch.full_like(prior, 1 / rows.classes)
         else:
             prior = start = guide[rows.pool].mean(dim=0)
-        self.register_buffer("guide", guide, persistent=False)
         self.register_buffer("prior", prior)
         self.register_buffer("running_means", start.repeat(2, 1))
 
@@ -106,6 +104,4 @@ class Bvcr(Method):
         if self.settings.distribution_alignment:
             self.running_means[model].lerp_(probabilities.mean(dim=0), 1 - RUNNING_MEAN_DECAY)
             probabilities = align(probabilities, self.prior, self.running_means[model])
-        if self.guide is not None:
-            probabilities = probabilities.lerp(self.guide[rows], self.settings.guide_weight)
-        return probabilities
+        return self.guided(probabilities, rows)

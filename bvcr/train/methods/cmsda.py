@@ -52,6 +52,7 @@ def interpolated_contrastive(
 
 class Cmsda(Method):
     make_head = CosineHead
+    takes_guide = True
 
     steps_done: Tensor
 
@@ -75,8 +76,8 @@ class Cmsda(Method):
     def forward(self, step: Step, stage: int) -> Tensor:
         settings = self.settings
         mixes, labels, shares = self._mix(*all_views(step.source, step.labelled))
-        weak, strong = step.pools[0].views
-        targets = teacher_logits(self.average[self.branch_names[0]], weak).softmax(dim=1)
+        (weak, strong), rows, _ = step.pools[0]
+        targets = self.guided(teacher_logits(self.average[self.branch_names[0]], weak).softmax(dim=1), rows)
         self.record_accepted(targets)
         features = self.branch().upper(torch.cat([mixes, strong]))
         known, unknown = self.branch().head(features).split([len(mixes), len(strong)])
