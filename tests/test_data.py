@@ -64,7 +64,7 @@ def test_default_sources_are_the_other_domains_but_benchmarks_start_from_real(tm
 
 def test_the_sample_never_stands_in_for_a_mistyped_folder():
     Path("catalogue").mkdir()
-    for arguments in ({"target": "feild"}, {"target": "clipart", "sources": ["catalogue"]}):
+    for arguments in ({"target": "feild"}, {"target": "clipart", "source": ["catalogue"]}):
         with pytest.raises(BvcrError, match="no folder"):
             request(**arguments)
     assert not Path("bvcr-sample").exists()

@@ -4,14 +4,21 @@ import dataclasses
 import functools
 import hashlib
 import http.server
+import io
+import os
 import shutil
 import threading
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from bvcr import BvcrError
+from bvcr.console import Reporter
 from bvcr.train.data import public
+from bvcr.train.data.listing import list_files
+from bvcr.train.data.request import resolve_request
+from bvcr.train.recipes import paper
 from helpers import COLOURS, read_csv, save_noisy, train_tiny
 
 PER_CLASS = 9
@@ -154,3 +161,47 @@ def test_an_unpacked_archive_works_as_a_folder_and_wins_over_the_name(publish):
     with pytest.raises(BvcrError, match="no domain 'clipar'"):
         train_tiny(data="domainnet", target="clipar")
     assert requests == []
+
+
+@pytest.mark.skipif(
+    not os.environ.get("BVCR_TEST_LISTS"), reason="BVCR_TEST_LISTS names no folder of real lists"
+)
+@pytest.mark.parametrize(
+    ("name", "source", "target", "counts"),
+    [
+        ("office31", "webcam", "amazon", (31, 93, 93, 2631)),
+        ("office-home", "Real World", "Clipart", (65, 195, 195, 3975)),
+        ("domainnet", "real", "clipart", (126, 378, 378, 17947)),
+    ],
+)
+def test_the_real_lists_give_the_counts_of_the_papers_table_8(
+    publish, monkeypatch, name, source, target, counts
+):
+    """The archives hold one small picture under each listed name."""
+    publish(name)
+    data_set, picture = public.DATA_SETS[name], io.BytesIO()
+    Image.new("RGB", (8, 8)).save(picture, "JPEG")
+    lists = Path("site", data_set.lists)
+    shutil.copytree(Path(os.environ["BVCR_TEST_LISTS"], data_set.lists), lists, dirs_exist_ok=True)
+    for archive in data_set.archives:
+        for domain in {source, target} & archive.domains.keys():
+            for line in (lists / f"labeled_source_images_{domain.split()[0]}.txt").read_text().splitlines():
+                file = Path(
+                    "unpacked", archive.file, archive.wrapper, domain, line.split()[0].partition("/")[2]
+                )
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(picture.getvalue() + line.encode())
+        stem = Path("site", data_set.folder, archive.file.partition(".")[0])
+        shutil.make_archive(stem, "gztar" if "tar" in archive.file else "zip", Path("unpacked", archive.file))
+    unchecked = [
+        dataclasses.replace(a, md5=None, domains=dict.fromkeys(a.domains)) for a in data_set.archives
+    ]
+    monkeypatch.setitem(public.DATA_SETS, name, dataclasses.replace(data_set, archives=tuple(unchecked)))
+
+    reporter = Reporter(quiet=True)
+    request = resolve_request(
+        data=name, source=source, target=target, shots=3, labeled=None, splits=None, reporter=reporter
+    )
+    listing = list_files(request, paper("cpu"), reporter)
+    classes = set(listing.labelled.values())
+    assert tuple(map(len, (classes, listing.labelled, listing.validation, listing.target))) == counts

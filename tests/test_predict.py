@@ -91,9 +91,11 @@ def test_a_closed_pipe_ends_quietly(domains):
 
 def test_prediction_and_help_import_no_torch(domains):
     program = (
-        "import sys, bvcr.cli.train, bvcr_export.cli, bvcr_app.cli, bvcr.cli.predict as predict;"
+        "import sys, bvcr.cli.train, bvcr.cli.suggest, bvcr.cli.benchmark, bvcr_export.cli, bvcr_app.cli;"
+        "import bvcr.cli.predict as predict;"
         "assert not {'onnxruntime', 'numpy', 'gradio'} & set(sys.modules);"
         "predict.main(sys.argv[1:], standalone_mode=False);"
+        "import bvcr_app.server;"
         "assert not {'torch', 'timm', 'onnx'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", program, domains], capture_output=True, text=True)

@@ -1,8 +1,20 @@
 """What version 1 wrote must open in every later release. Add cases here; never change these."""
 
+import hashlib
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+
+from bvcr import Classifier
 from bvcr.model_card import ModelCard
-from bvcr.train import Run
-from helpers import CHECKOUT
+from bvcr.train import Run, train
+from bvcr.train.backbones import load_backbone
+from bvcr.train.fitting import build_model
+from bvcr.train.recipes import resolve_settings
+from bvcr.train.tensor_files import read_tensors, write_tensors
+from helpers import CHECKOUT, read_csv, stop_at, train_tiny
 
 
 def test_a_version_1_run_plan():
@@ -22,3 +34,45 @@ def test_version_1_model_metadata():
     )
     card = ModelCard.from_metadata({"bvcr": stored}, "model.onnx")
     assert (card.classes, card.image_size) == (["a", "b"], 224)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "backbone", "method", "digest"),
+    [
+        ("fast", "test_vit", "bvcr", "1b26c8a272cd"),
+        ("tune", "test_vit", "bvcr", "ba5f04d9cb14"),
+        ("paper", "test_vit", "st", "d0acec81264a"),
+        ("paper", "test_resnet", "bvcr", "04492589b036"),
+    ],
+)
+def test_the_names_and_shapes_of_version_1_weights(recipe, backbone, method, digest):
+    settings = resolve_settings(
+        {"recipe": recipe, "backbone": backbone, "method": method, "image_size": 32}, "cpu"
+    )
+    model = build_model(load_backbone(backbone, 32, settings.tuned_blocks, pretrained=False), settings, 3)
+    shapes = sorted((name, tuple(tensor.shape)) for name, tensor in model.state_dict().items())
+    assert hashlib.sha256(repr(shapes).encode()).hexdigest().startswith(digest)
+
+
+def test_a_version_1_checkpoint_has_no_history(domains, monkeypatch):
+    stop_at(monkeypatch, 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(data=domains, out="run", checkpoint_seconds=0)
+    tensors = read_tensors(file := Run(Path("run")).checkpoint_file)
+    del tensors["history"]
+    write_tensors(file, tensors)
+    run = train(resume="run", device="cpu", quiet=True)
+    assert [bool(row["loss"]) for row in read_csv(run.path / "history.csv")] == [False] * 3 + [True] * 3
+
+
+def test_a_model_from_0_1_has_one_output(domains, model_file):
+    model = onnx.load(model_file)
+    del model.graph.output[1]
+    card = json.loads(model.metadata_props[0].value)
+    del card["provenance"]["branches"], card["provenance"]["precision"]
+    model.metadata_props[0].value = json.dumps(card)
+    onnx.save(model, "old.onnx")
+    old, new = (
+        Classifier(file).predict(domains / "field/red/red0.png")[0] for file in ("old.onnx", model_file)
+    )
+    assert (old.top, old.opinions) == (new.top, ())
