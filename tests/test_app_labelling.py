@@ -39,7 +39,7 @@ def test_the_whole_journey(page, domains, tmp_path):
     flags = [f"--source={domains / 'studio'}", "--target=pile", f"--config={write_tiny_config()}"]
     with serving(tmp_path, *flags) as url:
         page.goto(url)
-        expect(page.locator("#offer")).to_contain_text("0 labelled, in 0 of 3 classes. 6 to go")
+        expect(page.locator("#offer")).to_contain_text("0 labelled, in 0 of 3 classes. 9 to go")
         assert saved_labels() == {}
         classify_red(page)
         expect(page.get_by_text("There is no model yet. Label some images")).to_be_visible()
@@ -57,16 +57,16 @@ def test_the_whole_journey(page, domains, tmp_path):
         colour = re.match("[a-z]+", page.locator("#offer .file").inner_text())[0]
         expected[act(page, page.get_by_role("option", name=colour).click)] = colour
         page.reload()  # Closing the tab loses nothing.
-        expect(page.locator("#offer")).to_contain_text("1 labelled, in 1 of 3 classes. 4 to go")
-        for _ in range(4):
+        expect(page.locator("#offer")).to_contain_text("1 labelled, in 1 of 3 classes. 7 to go")
+        for _ in range(7):
             colour = re.match("[a-z]+", page.locator("#offer .file").inner_text())[0]
             expected[act(page, page.get_by_role("button", name=colour).click)] = colour
         assert saved_labels() == expected
 
         Path("model.onnx").write_text("an earlier model")
-        adapt(page, "Adapted with 5 labels")
+        adapt(page, "Adapted with 8 labels")
         expect(page.locator(".model summary")).to_contain_text("3 classes, estimated accuracy")
-        assert Classifier().card.provenance["images"]["labeled"] == 5
+        assert Classifier().card.provenance["images"]["labeled"] == 8
         assert [file.read_text() for file in Path().glob("runs/*/replaced.onnx")] == ["an earlier model"]
 
         good = Path("model.onnx").read_bytes()
@@ -83,7 +83,7 @@ def test_the_whole_journey(page, domains, tmp_path):
             file.write(f"{Path('new.png').absolute()},\n")
         page.reload()
         page.get_by_role("button", name="Suggest more").click()
-        expect(page.locator("#offer")).to_contain_text(re.compile("5 labelled.* 6 to go"))
+        expect(page.locator("#offer")).to_contain_text("8 labelled, in 3 of 3 classes. 9 to go")
         for path in ("labels.csv", "pile/red0.png"):
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 urllib.request.urlopen(f"{url}gradio_api/file={Path(path).absolute()}")

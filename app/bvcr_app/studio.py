@@ -83,8 +83,6 @@ class Studio:
         self._served, self.file, self._source_classes = served, labels, set(listing.source.values())
         # The label file may name any path, and only the target's images are to be shown.
         self._showable = {os.path.realpath(path) for path in listing.target}
-        # Small batches, each chosen with the last one's labels, beat one large batch.
-        self._batch = max(len(self._source_classes), 6)
         self._undo: list[str] = []
         self._editing, self._working = threading.RLock(), threading.Lock()
         self._made_the_model = False
@@ -163,7 +161,7 @@ class Studio:
     def _suggest(self) -> str:
         # No image waits while this runs, but an undo could still write the file.
         self._undo.clear()
-        suggest(output=self.file, count=self._batch, reporter=self.status, **self._options)
+        suggest(output=self.file, reporter=self.status, **self._options)
         return ""
 
     def _adapt(self) -> str:
