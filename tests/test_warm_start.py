@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from bvcr.train.batches import Rows
-from bvcr.train.confidence import Estimate, cross_validate, fit_temperature, wilson_estimate
+from bvcr.train.confidence import Estimate, cross_validate, fit_temperature, pool_ease, wilson_estimate
 from bvcr.train.model import mean_probabilities
 from bvcr.train.scoring import accuracy, calibration_error
 from bvcr.train.tensor_files import read_tensors
@@ -96,3 +96,9 @@ def test_an_overconfident_model_is_cooled_to_the_expected_accuracy(estimate, exp
     assert mean_probabilities(logits, temperature).amax(dim=1).mean().item() == pytest.approx(
         expected, abs=1e-3
     )
+
+
+def test_errors_are_discounted_only_for_labels_that_are_harder_than_chance_allows():
+    pool = torch.linspace(0, 0.2, 1000)
+    assert pool_ease(pool[::50] + 0.01, pool) == pool_ease(pool[:20], pool) == 1
+    assert pool_ease(torch.full((20,), 0.4), pool) == pytest.approx(0.25)

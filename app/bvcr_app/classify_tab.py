@@ -40,7 +40,7 @@ def add_classify_tab(served: Served, scratch: Path) -> None:
     with gr.Row(visible=False) as controls:
         chosen_class = gr.Dropdown([("All", _EVERY_CLASS)], value=_EVERY_CLASS, label="Class", scale=2)
         kind = gr.Radio(list(_KINDS), value="All", label="Confidence", scale=4, min_width=280)
-        download = gr.DownloadButton("Download CSV", scale=1)
+        download = gr.DownloadButton("Download CSV", size="md", scale=1)
     results = gr.HTML()
 
     @explained

@@ -20,9 +20,10 @@ _POLL_SECONDS = 0.5
 
 def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: gr.HTML) -> None:
     token = gr.Textbox(visible="hidden")
-    with gr.Row(equal_height=True):
-        status = gr.HTML(elem_id="status", padding=False, scale=3, min_width=260)
-        adapt = gr.Button("Adapt", variant="primary", min_width=120)
+    with gr.Row():
+        with gr.Column(scale=4, min_width=260):
+            status = gr.HTML(elem_id="status", padding=False, min_height=44)
+        adapt = gr.Button("Adapt", variant="primary", scale=1, min_width=120)
     with gr.Row():
         with gr.Column(min_width=260):
             shown = gr.HTML(elem_id="offer", padding=False)

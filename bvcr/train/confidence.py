@@ -32,7 +32,7 @@ class Estimate:
     images: int
 
 
-def wilson_estimate(right: int, total: int) -> Estimate:
+def wilson_estimate(right: float, total: int) -> Estimate:
     share, pull = right / total, _Z_95**2 / total
     centre = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -50,7 +50,7 @@ def cross_validate(features: Tensor, strong: Tensor | None, rows: Rows, seed: in
     order = torch.randperm(len(rows.labelled), generator=torch.Generator().manual_seed(seed))
     shuffled = rows.labelled[order]
     by_class = shuffled[rows.labels[shuffled].argsort(stable=True)]
-    right = 0
+    wrong, doubts, pool_doubts = 0, [], []
     for fold in range(_FOLDS):
         hidden = by_class[fold::_FOLDS]
         fold_rows = dataclasses.replace(
@@ -61,11 +61,24 @@ def cross_validate(features: Tensor, strong: Tensor | None, rows: Rows, seed: in
         )
         baseline = fit_source_and_target(features, fold_rows)
         if strong is None:
-            scores = baseline.logits(features[hidden])
+            probabilities = baseline.logits(features).softmax(dim=1)
         else:
-            scores = survey_pool(features, strong, fold_rows, baseline).guide[hidden]
-        right += int((scores.argmax(dim=1) == rows.labels[hidden]).sum())
-    return wilson_estimate(right, len(by_class))
+            probabilities = survey_pool(features, strong, fold_rows, baseline).guide
+        confidence, answers = probabilities.max(dim=1)
+        wrong += int((answers[hidden] != rows.labels[hidden]).sum())
+        doubts.append(1 - confidence[hidden])
+        pool_doubts.append(1 - confidence[rows.pool[:_LARGEST_FOLD_POOL]])
+    return wilson_estimate(
+        len(by_class) - wrong * pool_ease(torch.cat(doubts), torch.cat(pool_doubts)), len(by_class)
+    )
+
+
+def pool_ease(labelled_doubts: Tensor, pool_doubts: Tensor) -> float:
+    """The pool's errors as a share of the labelled images'. Under 1 if those were picked for being hard."""
+    most_by_chance = pool_doubts.mean() + _Z_95 * pool_doubts.std() / math.sqrt(len(labelled_doubts))
+    return (
+        float(pool_doubts.mean() / labelled_doubts.mean()) if labelled_doubts.mean() > most_by_chance else 1
+    )
 
 
 def fit_temperature(logits: Tensor, steadiness: float, trust: float, estimate: Estimate | None) -> float:
