@@ -16,6 +16,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from bvcr import Classifier
+from bvcr.train.tensor_files import read_tensors, write_tensors
 from bvcr_export import export
 from helpers import (
     CHECKOUT,
@@ -36,9 +37,11 @@ def hostile_model(domains, tmp_path_factory):
     shutil.copytree(domains, folder / "data")
     for domain in (folder / "data").iterdir():
         (domain / "green").rename(domain / HOSTILE_NAME)
-    return export(
-        folder / "model.onnx", train_tiny(data=folder / "data", out=folder / "run", shots=8), quiet=True
-    ).path
+    run = train_tiny(data=folder / "data", out=folder / "run")
+    weights = read_tensors(run.weights_file)
+    weights["temperature"] *= 0.4  # A random backbone is sure of nothing, and the page should see both kinds.
+    write_tensors(run.weights_file, weights)
+    return export(folder / "model.onnx", run, quiet=True).path
 
 
 @pytest.fixture(scope="module")

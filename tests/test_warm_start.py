@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from bvcr.train import confidence
 from bvcr.train.batches import Rows
-from bvcr.train.confidence import Estimate, cross_validate, fit_temperature, pool_ease, wilson_estimate
+from bvcr.train.confidence import Estimate, cross_validate, fit_temperature, pool_error, wilson_estimate
 from bvcr.train.model import mean_probabilities
 from bvcr.train.scoring import accuracy, calibration_error
 from bvcr.train.tensor_files import read_tensors
@@ -70,7 +71,8 @@ def test_the_graph_is_the_same_when_built_in_blocks(monkeypatch):
     torch.testing.assert_close(graph.NeighbourGraph(features, 5).spread(probabilities), whole)
 
 
-def test_cross_validation_is_not_fooled_by_labels_that_a_model_can_only_memorise():
+def test_cross_validation_is_not_fooled_by_labels_that_a_model_can_only_memorise(monkeypatch):
+    monkeypatch.setattr(confidence, "pool_error", lambda error, *_: error)  # The hidden labels' own score.
     features, strong, rows, _ = shifted_task([100] * 4)
     assert cross_validate(features, strong, rows, seed=0).accuracy > 75
     features[rows.labelled] = F.normalize(torch.randn(12, WIDTH, generator=torch.Generator().manual_seed(1)))
@@ -100,5 +102,6 @@ def test_an_overconfident_model_is_cooled_to_the_expected_accuracy(estimate, exp
 
 def test_errors_are_discounted_only_for_labels_that_are_harder_than_chance_allows():
     pool = torch.linspace(0, 0.2, 1000)
-    assert pool_ease(pool[::50] + 0.01, pool) == pool_ease(pool[:20], pool) == 1
-    assert pool_ease(torch.full((20,), 0.4), pool) == pytest.approx(0.25)
+    assert pool_error(0.6, pool[::50] + 0.01, pool) == pool_error(0.6, pool[:20], pool) == 0.6
+    assert pool_error(0.6, torch.full((20,), 0.4), pool) == pytest.approx(0.15)
+    assert pool_error(0.9, torch.full((20,), 0.2), pool) == pytest.approx(0.7)

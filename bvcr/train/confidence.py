@@ -15,6 +15,7 @@ from bvcr.train.warm_start.linear import fit_source_and_target
 _FOLDS = 3
 _LARGEST_FOLD_POOL = 4000
 _Z_95 = 1.96
+_MOST_ERRORS_PER_DOUBT = 2  # Past this the model is wrong while sure, which is no rarer in the pool.
 _BASELINE_TEMPERATURE = 0.6
 _SELF_TRAINED_TEMPERATURE = 1.35
 _STEADINESS_MARGIN = 0.07
@@ -68,17 +69,16 @@ def cross_validate(features: Tensor, strong: Tensor | None, rows: Rows, seed: in
         wrong += int((answers[hidden] != rows.labels[hidden]).sum())
         doubts.append(1 - confidence[hidden])
         pool_doubts.append(1 - confidence[rows.pool[:_LARGEST_FOLD_POOL]])
-    return wilson_estimate(
-        len(by_class) - wrong * pool_ease(torch.cat(doubts), torch.cat(pool_doubts)), len(by_class)
-    )
+    error = pool_error(wrong / len(by_class), torch.cat(doubts), torch.cat(pool_doubts))
+    return wilson_estimate((1 - error) * len(by_class), len(by_class))
 
 
-def pool_ease(labelled_doubts: Tensor, pool_doubts: Tensor) -> float:
-    """The pool's errors as a share of the labelled images'. Under 1 if those were picked for being hard."""
-    most_by_chance = pool_doubts.mean() + _Z_95 * pool_doubts.std() / math.sqrt(len(labelled_doubts))
-    return (
-        float(pool_doubts.mean() / labelled_doubts.mean()) if labelled_doubts.mean() > most_by_chance else 1
-    )
+def pool_error(labelled_error: float, labelled_doubts: Tensor, pool_doubts: Tensor) -> float:
+    """Lower than the labelled images' error only if they were picked for being hard, as suggestions are."""
+    doubt, excess = float(labelled_doubts.mean()), float(labelled_doubts.mean() - pool_doubts.mean())
+    if not excess > _Z_95 * float(pool_doubts.std()) / math.sqrt(len(labelled_doubts)):
+        return labelled_error
+    return labelled_error - excess * min(labelled_error / doubt, _MOST_ERRORS_PER_DOUBT)
 
 
 def fit_temperature(logits: Tensor, steadiness: float, trust: float, estimate: Estimate | None) -> float:

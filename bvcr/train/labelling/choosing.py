@@ -37,18 +37,18 @@ def choose(inputs: Inputs, candidates: Sequence[int], count: int, seed: int) -> 
     likeness = (points @ points[: len(compared)].T).clamp_(min=0).square_()
 
     # Images that resemble no class count too: they may be a class that looks very different here.
-    weights = _doubt(centred[: len(compared)], guesses[: len(compared)])
+    weights = _doubt(centred[: len(compared)], guesses)
     covered = F.pad(likeness[len(compared) :], (0, 0, 0, 1)).amax(dim=0)
     picks = _cover(likeness[: len(compared)], weights, covered, min(count, len(compared)))
     return torch.cat([shuffled[picks], shuffled[_MOST_COMPARED:]])[:count].tolist(), survey.guide[rows.pool]
 
 
 def _doubt(centred: Tensor, guesses: Tensor) -> Tensor:
-    """How mixed the guess is for each image, and around it. Ranks keep a few from outweighing the rest."""
+    """How mixed the guesses around each image are. Ranks keep a few odd images from outweighing the rest."""
     unit = F.normalize(centred, dim=1)
     neighbours = (unit @ unit.T).topk(min(_NEIGHBOURS, len(unit))).indices
-    entropies = torch.special.entr(torch.stack([guesses, guesses[neighbours].mean(dim=1)])).sum(dim=2)
-    return ((entropies.argsort().argsort() + 1) / len(unit)).square().sum(dim=0)
+    entropy = torch.special.entr(guesses[neighbours].mean(dim=1)).sum(dim=1)
+    return ((entropy.argsort().argsort() + 1) / len(unit)).square()
 
 
 def _cover(likeness: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:
