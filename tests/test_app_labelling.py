@@ -56,6 +56,9 @@ def test_the_whole_journey(page, domains, tmp_path):
         page.get_by_label("Another class").click()
         colour = re.match("[a-z]+", page.locator("#offer .file").inner_text())[0]
         expected[act(page, page.get_by_role("option", name=colour).click)] = colour
+        skipped = act(page, lambda: page.keyboard.press("s"))  # The keys work again at once.
+        act(page, lambda: page.keyboard.press("u"))
+        expect(page.locator("#offer .file")).to_have_text(skipped)
         page.reload()  # Closing the tab loses nothing.
         expect(page.locator("#offer")).to_contain_text("1 labelled, in 1 of 3 classes. 7 to go")
         for _ in range(7):

@@ -89,7 +89,9 @@ def add_label_tab(page: gr.Blocks, studio: Studio, served: Served, model_card: g
     shared = {"outputs": everything, "show_progress": "hidden", "concurrency_id": "labels", **private()}
     for button in guesses:
         button.click(answer, [token, button], **shared)
-    other.input(choose_other, [token, other], **shared)
+    # Keys go to the menu for as long as it has the focus.
+    leave_menu = "(...values) => { document.activeElement.blur(); return values.slice(0, 2); }"
+    other.input(choose_other, [token, other], js=leave_menu, **shared)
     skip.click(answer, token, **shared)
     for button, action in (
         (undo, studio.undo),

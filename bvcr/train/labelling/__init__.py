@@ -66,7 +66,8 @@ def suggest(
     else:
         run = run if isinstance(run, Run) else Run(Path(run))
         request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
-    frozen = resolve_settings({name: choices[name] for name in _KEPT_SETTINGS if name in choices}, "cpu")
+    given = resolve_settings(choices, "cpu")
+    frozen = resolve_settings({name: getattr(given, name) for name in _KEPT_SETTINGS}, "cpu")
 
     sheet = LabelSheet(output, request.image_folders)
     own_labels = sheet.labels()
