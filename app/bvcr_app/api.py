@@ -64,7 +64,8 @@ async def _save(request: Request, file: Path) -> bool:
         return False
     with file.open("wb") as stream:
         async for chunk in request.stream():
-            if stream.write(chunk) and stream.tell() > MAX_UPLOAD_BYTES:
+            stream.write(chunk)
+            if stream.tell() > MAX_UPLOAD_BYTES:
                 return False
     return True
 

@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, require_extra
+from bvcr.cli.common import (
+    Command,
+    config_option,
+    device_option,
+    recipe_option,
+    require_extra,
+    weights_option,
+)
 from bvcr.errors import BvcrError
 
 
@@ -29,8 +36,8 @@ from bvcr.errors import BvcrError
 @click.option("--backbone", "backbones", metavar="NAME", multiple=True, help="Default: the recipe's.")
 @click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True, help="How many, from 0.")
 @click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists.")
-@click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
-@click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")
+@recipe_option
+@weights_option
 @click.option("--image-size", type=int)
 @click.option("--steps", type=int)
 @config_option

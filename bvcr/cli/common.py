@@ -20,6 +20,10 @@ device_option = click.option(
     help="Default: CUDA where it works, else the CPU.",
 )
 config_option = click.option("--config", metavar="FILE.toml", help="Any training setting. Flags win over it.")
+recipe_option = click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
+weights_option = click.option(
+    "--weights", metavar="FILE", help="The backbone's weights, instead of a download."
+)
 model_option = click.option(
     "--model",
     type=click.Path(path_type=Path),

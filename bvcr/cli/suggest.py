@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, require_extra
+from bvcr.cli.common import Command, config_option, device_option, require_extra, weights_option
 
 
 @click.command(cls=Command)
@@ -26,7 +26,7 @@ from bvcr.cli.common import Command, config_option, device_option, require_extra
     help="If it exists, it is added to.",
 )
 @click.option("--backbone", metavar="NAME", help="Default: dinov2-s.")
-@click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")
+@weights_option
 @click.option("--image-size", type=int, help="Default: 224.")
 @click.option("--seed", type=int, help="Default: 123.")
 @config_option

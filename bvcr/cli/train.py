@@ -4,7 +4,14 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, require_extra
+from bvcr.cli.common import (
+    Command,
+    config_option,
+    device_option,
+    recipe_option,
+    require_extra,
+    weights_option,
+)
 
 
 @click.command(cls=Command)
@@ -29,14 +36,14 @@ from bvcr.cli.common import Command, config_option, device_option, require_extra
     "--shots", type=int, help="Draw this many labels for each class from the target's folders. Default: 3."
 )
 @click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists, to take the split from.")
-@click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
+@recipe_option
 @click.option(
     "--method",
     type=click.Choice(["bvcr", "cmsda", "st", "fixmatch", "ent", "mme"]),
     help="Default: bvcr. st trains on the labels alone.",
 )
 @click.option("--backbone", metavar="NAME", help="dinov2-s, resnet34, vgg16, alexnet or any timm model.")
-@click.option("--weights", metavar="FILE", help="The backbone's weights, instead of a download.")
+@weights_option
 @click.option("--image-size", type=int, help="Default: 224.")
 @click.option("--steps", type=int, help="Default: set by the recipe.")
 @click.option("--seed", type=int, help="Default: 123.")

@@ -123,6 +123,10 @@ class Run:
         except (KeyError, TypeError, ValueError) as error:
             raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error
 
+    def require_finished(self) -> None:
+        if not self.finished:
+            raise BvcrError(f"{self.path} is unfinished. Finish it with bvcr-train --resume.")
+
     def require_empty(self) -> None:
         if self.path.exists() and (
             not self.path.is_dir() or any(not _is_scratch(entry) for entry in self.path.iterdir())

@@ -53,8 +53,7 @@ def export(
         raise UsageError(f"Unknown precision {precision!r}: use fp32, fp16 or int8.")
     run = _choose_run(run)
     backbone = run.plan.settings.backbone
-    if not run.finished:
-        raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
+    run.require_finished()
     reporter = Reporter(quiet=quiet)
     reporter.say(f"Exporting {run.path}")
     samples = None if precision == "fp32" else target_images(run)

@@ -48,11 +48,9 @@ def suggest(
 
     Labels that `output` or `run` holds already are learnt from. Raises BvcrError.
     """
-    reporter, output, choices = (
-        reporter or Reporter(quiet=quiet),
-        Path(output),
-        gather_choices(config, settings),
-    )
+    reporter = reporter or Reporter(quiet=quiet)
+    output = Path(output)
+    choices = gather_choices(config, settings)
     if output.suffix.lower() != ".csv":
         raise UsageError(f"--output must end in .csv, and {output} does not.")
     if count is not None and count < 1:
@@ -86,8 +84,7 @@ def suggest(
 
 
 def _labels_of(run: Run) -> dict[str, str]:
-    if not run.finished:
-        raise BvcrError(f"{run.path} is unfinished. Finish it with bvcr-train --resume.")
+    run.require_finished()
     return LabelSheet(run.labels_file).labels()
 
 
