@@ -10,7 +10,7 @@ import torch
 
 from bvcr.train import Run
 from bvcr.train.tensor_files import read_tensors
-from helpers import free_port, script, tiny_flags, tiny_settings, train_tiny
+from helpers import free_port, read_csv, script, tiny_flags, tiny_settings, train_tiny
 
 # Trains twice, the first time until step 20, and has each process save what it saw and ended with.
 PROGRAM = """
@@ -55,7 +55,7 @@ def torchrun(*arguments):
 
 def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(domains):
     options = tiny_settings("paper") | {"data": domains, "target": "field", "device": "cpu", "steps": 40}
-    options |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "threshold": 0.5, "checkpoint_seconds": 0}
+    options |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "checkpoint_seconds": 0}
     Path("program.py").write_text(PROGRAM)
     done = torchrun("program.py", json.dumps(options, default=str))
     assert done.stdout.count("'nowhere' is neither") == 2
@@ -67,7 +67,8 @@ def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(
     (folder,) = Path("runs").iterdir()
     written = read_tensors(Run(folder).weights_file)
     assert all(torch.equal(first[name], written[name]) for name in first)
-    assert Run(folder).metrics["accuracy"] >= train_tiny(**options).metrics["accuracy"] - 3
+    assert any(float(row["accepted"]) for row in read_csv(folder / "history.csv"))
+    assert Run(folder).metrics["accuracy"] >= train_tiny(**options).metrics["accuracy"] - 3 > 90
 
 
 def test_the_command_fills_one_cache_and_writes_one_run(domains, run, monkeypatch, tmp_path):
