@@ -15,6 +15,7 @@ from bvcr.train.augment import POLICIES, Draws, View, draw, make_view, strong_vi
 from bvcr.train.cache import TrunkCache
 from bvcr.train.devices import one_batch_per_core, upload
 from bvcr.train.image_store import ImageStore
+from bvcr.train.onednn import FastLinears
 from bvcr.train.settings import Settings
 
 ORIGINAL = "original"
@@ -27,7 +28,7 @@ class Feed(Protocol):
 
 def forward_batch_size(device: torch.device) -> int:
     # On a CPU, small batches stay in the processor's cache.
-    return 128 if device.type == "cuda" else 8
+    return 128 if device.type == "cuda" else 4
 
 
 class LiveFeed:
@@ -121,8 +122,10 @@ class CachedViews:
             missing = sorted(set(digests) - self._cache.images(view))
             jobs += [(missing[start : start + size], number) for start in range(0, len(missing), size)]
         jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
-        self._network.to(device)
-        loaded = ((upload(store.pixels(batch), device), batch, number) for batch, number in jobs)
+        if not jobs:
+            return
+        linears = FastLinears(self._network.to(device))
+        loaded = ((upload(store.pixels(batch), device), batch, number, linears) for batch, number in jobs)
         with (
             one_batch_per_core(device) as threads,
             closing(map_ahead(lambda job: self._compute(*job), loaded, 2 * threads, threads)) as results,
@@ -132,7 +135,9 @@ class CachedViews:
                 self._cache.write(self._views[number], dict(zip(batch, outputs, strict=True)))
 
     @torch.no_grad()
-    def _compute(self, pixels: Tensor, digests: Sequence[str], view_number: int) -> Tensor:
+    def _compute(
+        self, pixels: Tensor, digests: Sequence[str], view_number: int, linears: FastLinears
+    ) -> Tensor:
         if view_number:
             # Seeded by content, so an image's view is the same in every run and batch.
             generators = (
@@ -145,4 +150,5 @@ class CachedViews:
                 strong.permute(0, 3, 1, 2), self._strong_size, mode="bilinear", antialias=True
             )
             pixels = reduced.permute(0, 2, 3, 1)
-        return self._network(pixels).cpu()
+        with linears:
+            return self._network(pixels).cpu()

@@ -17,6 +17,7 @@ from bvcr.train.inputs import Inputs
 from bvcr.train.loop import HISTORY_COLUMNS, Loop
 from bvcr.train.methods import METHODS
 from bvcr.train.model import LinearHead, Model, branch_logits, mean_probabilities
+from bvcr.train.onednn import FastLinears
 from bvcr.train.settings import Settings
 from bvcr.train.warm_start import Survey, fit_head, survey_pool
 from bvcr.train.warm_start.linear import Linear, fit_source_and_target
@@ -121,10 +122,11 @@ def _predict_logits(
     """(branches, rows, classes), in fp32 as the exported model runs."""
     generator = torch.Generator().manual_seed(0)
     batches = rows.split(4 * forward_batch_size(device))
-    logits = [
-        branch_logits(model.branches, feed(batch, view, generator)).cpu()
-        for batch in reporter.track(batches, "Classifying the pool", len(batches))
-    ]
+    with FastLinears(model.branches):
+        logits = [
+            branch_logits(model.branches, feed(batch, view, generator)).cpu()
+            for batch in reporter.track(batches, "Classifying the pool", len(batches))
+        ]
     return torch.cat(logits, dim=1)
 
 

@@ -26,9 +26,8 @@ class NeighbourGraph:
         edges = torch.stack([torch.cat([origins, ends]), torch.cat([ends, origins])])
         degrees = torch.zeros(count).index_add_(0, edges[0], weights).clamp(min=1e-6)
         weights = weights / degrees[edges].prod(dim=0).sqrt()
-        self._matrix = torch.sparse_coo_tensor(
-            edges, weights, (count, count), check_invariants=False
-        ).coalesce()
+        with torch.sparse.check_sparse_tensor_invariants():  # Torch warns unless it is told yes or no.
+            self._matrix = torch.sparse_coo_tensor(edges, weights, (count, count)).coalesce()
 
     def spread(self, probabilities: Tensor) -> Tensor:
         spread = probabilities
