@@ -16,7 +16,7 @@ from PIL import Image
 from bvcr.errors import BvcrError, ImageError, UsageError
 from bvcr.folders import find_images
 from bvcr.images import ImageSource, Pixels, load_image
-from bvcr.model_card import INPUT_NAME, ModelCard
+from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, ModelCard
 from bvcr.parallel import core_count, map_ahead
 from bvcr.runtime import BoundSession, Outputs, open_session
 
@@ -77,11 +77,14 @@ class Classifier:
         cores = min(core_count(), _MOST_WORKERS)
         self._workers = min(workers or cores, cores)
         session, self.device = open_session(Path(model), device, threads=cores - self._workers + 1)
-        self.card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map, str(model))
+        metadata = session.get_modelmeta().custom_metadata_map
+        self.card = ModelCard.from_metadata(metadata, str(model))
         self.classes = self.card.classes
         if session.get_outputs()[0].shape[-1] != len(self.classes):
             raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
-        self.batch_size = batch_size or (64 if self.device == "cuda" else 1)
+        # One image stays in a core's cache. But int8 convolutions are so quick that they wait for weights.
+        cpu_batch_size = 4 if INT8_CONVOLUTIONS_KEY in metadata else 1
+        self.batch_size = batch_size or (64 if self.device == "cuda" else cpu_batch_size)
         self._run: Callable[[Pixels], Outputs] = lambda pixels: session.run(None, {INPUT_NAME: pixels})
         if self.device == "cuda":
             self._workers = 2  # One batch runs while the next is put together.

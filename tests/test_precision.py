@@ -41,6 +41,8 @@ def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe
 
     alone, together = (Classifier("small.onnx", batch_size=size, device="cpu") for size in (1, 50))
     assert alone.card.provenance["precision"] == precision
+    int8_convolutions = (recipe, precision) == ("paper", "int8")
+    assert Classifier("small.onnx", device="cpu").batch_size == (4 if int8_convolutions else 1)
     expected = [answer.confidence for answer in alone.predict(domains)]
     assert [answer.confidence for answer in together.predict(domains)] == pytest.approx(expected, abs=1e-4)
 

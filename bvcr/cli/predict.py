@@ -32,7 +32,7 @@ _ROWS_IN_A_TABLE = 1000
     help="Copy each image into DIR/CLASS, or below --min-confidence (default 0.7) into DIR/_uncertain/CLASS.",
 )
 @device_option
-@click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 1 on the CPU, 64 on CUDA.")
+@click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 1 or 4 on the CPU, 64 on CUDA.")
 def main(
     paths: tuple[str, ...],
     model: Path,

@@ -39,7 +39,9 @@ class Normalise(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # In torch the result stays channels-last in memory, which convolutions like best.
         planes = pixels.permute(0, 3, 1, 2).to(self.mean.dtype)
-        return (planes - self.mean[:, None, None]) / self.std[:, None, None]
+        # Whole rows, since ONNX Runtime is slow to broadcast over three channels at a time.
+        mean, std = (x[:, None, None].expand(-1, 1, planes.shape[3]) for x in (self.mean, self.std))
+        return (planes - mean) / std
 
 
 class _LowerBlocks(nn.Module):

@@ -10,7 +10,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
 from bvcr import BvcrError
-from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, OUTPUT_NAME, ModelCard
+from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, INT8_CONVOLUTIONS_KEY, OUTPUT_NAME, ModelCard
 from bvcr.train.model import Model
 
 OPSET = 20
@@ -52,5 +52,6 @@ def halved(model: Model) -> Model:
 
 
 def with_card(graph: onnx.ModelProto, card: ModelCard) -> bytes:
-    onnx.helper.set_model_props(graph, card.to_metadata())
+    marks = {entry.key: entry.value for entry in graph.metadata_props if entry.key == INT8_CONVOLUTIONS_KEY}
+    onnx.helper.set_model_props(graph, marks | card.to_metadata())
     return graph.SerializeToString()

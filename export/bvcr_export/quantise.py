@@ -12,7 +12,7 @@ import onnx
 from onnxruntime import quantization
 
 from bvcr.images import Pixels
-from bvcr.model_card import INPUT_NAME
+from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY
 
 
 class _Samples:
@@ -39,13 +39,20 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
             )
         finally:
             logging.disable(logging.NOTSET)
-        return onnx.load(file)
+        quantised = onnx.load(file)
+    if _is_convolutional(model.graph):
+        quantised.metadata_props.add(key=INT8_CONVOLUTIONS_KEY, value="true")
+    return quantised
+
+
+def _is_convolutional(graph: onnx.GraphProto) -> bool:
+    counts = Counter(node.op_type for node in graph.node)
+    return counts["Conv"] > counts["MatMul"]
 
 
 def _what_to_quantise(graph: onnx.GraphProto) -> dict[str, Any]:
     """Heads, which are Gemm nodes, stay in fp32."""
-    counts = Counter(node.op_type for node in graph.node)
-    if counts["Conv"] > counts["MatMul"]:
+    if _is_convolutional(graph):
         return {"op_types_to_quantize": ["Conv", "Add", "Relu", "MaxPool"]}
     # A transformer's residual stream has outliers that 8 bits cannot hold, so only its layers' inputs go.
     weights = {tensor.name for tensor in graph.initializer}
