@@ -20,6 +20,11 @@ Outputs = list[NDArray[np.float32]]
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
+_CUDA_NEEDS = "It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]')."
+
+
+class _LoadError(Exception):
+    """Stands for ONNX Runtime's exception types, which share no base class."""
 
 
 def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSession, str]:
@@ -28,16 +33,25 @@ def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSe
         raise UsageError(f"Unknown device {device!r}: use auto, cuda or cpu.")
     if not path.is_file():
         raise BvcrError(f"No model at {path}. Make one with bvcr-export, or name one with --model.")
-    use_cuda = device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device()
-    session = _create(path, use_cuda, threads)
-    # A CUDA session falls back to the CPU in silence; only this list tells.
-    actual = "cuda" if _CUDA in session.get_providers() else "cpu"
-    if device == "cuda" and actual != "cuda":
+    advice = _CUDA_NEEDS
+    if device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device():
+        try:
+            session = _create(path, True, threads)
+        except _LoadError as error:  # The CPU will show whether the file is at fault.
+            advice = f"Is its memory full? It failed with: {str(error).rpartition('] ')[2]}"
+        else:
+            # A CUDA session falls back to the CPU in silence; only this list tells.
+            if _CUDA in session.get_providers():
+                return session, "cuda"
+    try:
+        session = _create(path, False, threads)
+    except _LoadError as error:
+        raise BvcrError(f"{path} is damaged or is not an ONNX model: {error}") from error
+    if device == "cuda":
         raise BvcrError(
-            "CUDA was asked for, but ONNX Runtime cannot use it here. It needs an NVIDIA GPU and driver, "
-            "CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]'). Or use --device cpu."
+            f"CUDA was asked for, but ONNX Runtime cannot use a GPU. {advice}\nOr use --device cpu."
         )
-    return session, actual
+    return session, "cpu"
 
 
 class BoundSession:
@@ -90,8 +104,7 @@ def _create(path: Path, use_cuda: bool, threads: int) -> ort.InferenceSession:
             ort.preload_dlls()
         try:
             session = ort.InferenceSession(content, options, providers=[cuda, _CPU] if use_cuda else [_CPU])
-        except Exception as error:  # Its exception types share no base class.
-            reason = " ".join(str(error).rpartition("failed:")[2].split())
-            raise BvcrError(f"{path} is damaged or is not an ONNX model: {reason}") from error
+        except Exception as error:
+            raise _LoadError(" ".join(str(error).rpartition("failed:")[2].split())) from error
     session.disable_fallback()
     return session

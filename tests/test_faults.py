@@ -64,6 +64,17 @@ def test_resume_refuses_other_settings_or_images(own_domains, monkeypatch):
         train(resume=True, quiet=True)
 
 
+def test_running_out_of_memory_while_a_graph_is_captured_is_explained(domains, monkeypatch):
+    error = torch.AcceleratorError("CUDA error: capturing stream has unjoined work")
+    stop_at(monkeypatch, 2, error)
+    with pytest.raises(torch.AcceleratorError):
+        train_tiny(data=domains)
+    error.__context__ = torch.OutOfMemoryError()
+    stop_at(monkeypatch, 2, error)
+    with pytest.raises(BvcrError, match="Out of memory"):
+        train_tiny(data=domains)
+
+
 def test_a_full_disk_leaves_the_earlier_checkpoint_and_model_whole(domains, run, monkeypatch):
     stop_at(monkeypatch, 3, KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):

@@ -112,6 +112,26 @@ def test_a_cuda_session_that_falls_back_is_reported_as_the_cpu(monkeypatch):
     assert "CUDA was asked for" in result.stderr
 
 
+@pytest.mark.skipif(runtime._CUDA not in runtime.ort.get_available_providers(), reason="a CPU-only runtime")
+def test_a_full_gpu_is_not_taken_for_a_damaged_model(monkeypatch):
+    create = runtime.ort.InferenceSession
+
+    def full(content, options, providers):
+        if len(providers) > 1:
+            raise Exception("[with THRW = true] CUBLAS failure 3: the resource allocation failed ; GPU=0")
+        return create(content, options, providers=providers)
+
+    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(runtime.ort, "preload_dlls", lambda: None)
+    monkeypatch.setattr(runtime.ort, "InferenceSession", full)
+    assert Classifier().device == "cpu"
+    with pytest.raises(BvcrError, match=r"memory full\? It failed with: CUBLAS failure 3"):
+        Classifier(device="cuda")
+    Path("model.onnx").write_text("junk")
+    with pytest.raises(BvcrError, match="damaged"):
+        Classifier(device="cuda")
+
+
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [

@@ -51,12 +51,12 @@ def side_by_side(*jobs: Callable[[], Tensor]) -> list[Tensor]:
         return [job() for job in jobs]
     main, streams = torch.cuda.current_stream(), [torch.cuda.Stream() for _ in jobs]
     results = []
-    for job, stream in zip(jobs, streams, strict=True):
-        stream.wait_stream(main)
-        with torch.cuda.stream(stream):
-            results.append(job())
-    for stream in streams:
-        main.wait_stream(stream)
+    with contextlib.ExitStack() as joins:  # A stream left unjoined would hide a job's own error.
+        for job, stream in zip(jobs, streams, strict=True):
+            stream.wait_stream(main)
+            joins.callback(main.wait_stream, stream)
+            with torch.cuda.stream(stream):
+                results.append(job())
     return results
 
 
@@ -83,11 +83,17 @@ def explained_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On the CPU, PyTorch raises a plain RuntimeError.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
-            error
-        ):
+        if not _caused_by_memory(error):
             raise
         raise BvcrError(
             "Out of memory. Free some and --resume, or start again with a smaller --image-size or batch_size."
         ) from error
+
+
+def _caused_by_memory(error: BaseException | None) -> bool:
+    """The CPU raises a plain RuntimeError, and a CUDA graph that is cut short raises its own on top."""
+    return error is not None and (
+        isinstance(error, MemoryError | torch.OutOfMemoryError)
+        or any(sign in str(error) for sign in ("allocate memory", "out of memory", "ALLOC_FAILED"))
+        or _caused_by_memory(error.__context__)
+    )

@@ -12,7 +12,7 @@ from bvcr.errors import BvcrError
 from bvcr.train.augment import View
 from bvcr.train.backbones import Backbone
 from bvcr.train.confidence import Estimate, cross_validate, fit_temperature
-from bvcr.train.feeds import Feed, forward_batch_size
+from bvcr.train.feeds import Feed
 from bvcr.train.inputs import Inputs
 from bvcr.train.loop import HISTORY_COLUMNS, Loop
 from bvcr.train.methods import METHODS
@@ -24,6 +24,8 @@ from bvcr.train.warm_start.linear import Linear, fit_source_and_target
 
 _FEWEST_TO_JUDGE_COLLAPSE = 20
 _STEADINESS_SAMPLE = 1000
+# Small enough that a GPU which could train a model can also classify with it, in fp32.
+_PREDICTION_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,13 @@ def fit(
     else:
         reporter.say("The pool is too small to adapt to safely, so the model learns from the labels alone.")
 
-    logits = _predict_logits(model, inputs.feed, rows.pool, "original", device, reporter)
+    logits = _predict_logits(model, inputs.feed, rows.pool, "original", reporter)
     baseline_probabilities = baseline.logits(features[rows.pool]).softmax(dim=1)
     check_not_collapsed(mean_probabilities(logits), baseline_probabilities)
     temperature = 1.0
     if settings.warm_start:  # The paper's model is left as published.
         strong_logits = _predict_logits(
-            model, inputs.feed, rows.pool[:_STEADINESS_SAMPLE], "strong", device, reporter
+            model, inputs.feed, rows.pool[:_STEADINESS_SAMPLE], "strong", reporter
         )
         before, after = (
             mean_probabilities(x).argmax(dim=1) for x in (logits[:, :_STEADINESS_SAMPLE], strong_logits)
@@ -116,12 +118,10 @@ def _start_heads(model: Model, inputs: Inputs, baseline: Linear, survey: Survey 
 
 
 @torch.no_grad()
-def _predict_logits(
-    model: Model, feed: Feed, rows: Tensor, view: View, device: torch.device, reporter: Reporter
-) -> Tensor:
+def _predict_logits(model: Model, feed: Feed, rows: Tensor, view: View, reporter: Reporter) -> Tensor:
     """(branches, rows, classes), in fp32 as the exported model runs."""
     generator = torch.Generator().manual_seed(0)
-    batches = rows.split(4 * forward_batch_size(device))
+    batches = rows.split(_PREDICTION_BATCH)
     with FastLinears(model.branches):
         logits = [
             branch_logits(model.branches, feed(batch, view, generator)).cpu()
