@@ -14,12 +14,18 @@ from bvcr.train.data.domains import class_root, subfolders
 from bvcr.train.data.label_file import LabelSheet
 
 TASKS = (("office31", "webcam", "amazon"), ("pacs", "photo", "cartoon"), ("pacs", "photo", "sketch"))
+TITLES = {
+    "random": "Random",
+    "suggested": "Suggested",
+    "batches": "In three batches",
+    "half": "Half as many, suggested",
+}
 
 
 def accuracy(source: Path, target: Path, seed: int, way: str, count: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         labels = Path(scratch, "labels.csv")
-        batches = 3 if way == "in three batches" else 1
+        batches = 3 if way == "batches" else 1
         for _ in range(batches):
             if way == "random":
                 paths = random.Random(seed).sample(list(find_images(target)), count)
@@ -38,23 +44,17 @@ def accuracy(source: Path, target: Path, seed: int, way: str, count: int) -> flo
 @click.command(cls=Command)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--seeds", type=click.IntRange(min=2), default=3, show_default=True)
-def main(data: Path, seeds: int) -> None:
+@click.option("--way", "ways", multiple=True, type=click.Choice(list(TITLES)), help="Default: all.")
+def main(data: Path, seeds: int, ways: tuple[str, ...]) -> None:
     """DATA holds office31/ and pacs/."""
-    click.echo(
-        "| Task | Labels | Random | Suggested | In three batches | Half as many, suggested |\n"
-        + "|---" * 6
-        + "|"
-    )
+    ways = ways or tuple(TITLES)
+    click.echo(f"| Task | Labels | {' | '.join(TITLES[way] for way in ways)} |\n{'|---' * (2 + len(ways))}|")
     for data_set, source_name, target_name in TASKS:
         source, target = data / data_set / source_name, data / data_set / target_name
         count = 3 * len(subfolders(class_root(source)))
         cells = []
-        for way, labels in (
-            ("random", count),
-            ("at once", count),
-            ("in three batches", count),
-            ("at once", count // 2),
-        ):
+        for way in ways:
+            labels = count // 2 if way == "half" else count
             found = [accuracy(source, target, seed, way, labels) for seed in range(seeds)]
             cells.append(f"{statistics.mean(found):.1f} ± {statistics.stdev(found):.1f}")
         click.echo(f"| {source_name}→{target_name} | {count} | {' | '.join(cells)} |")
