@@ -145,6 +145,17 @@ def test_cmsdas_total_weighs_its_three_losses_and_the_average_gives_the_pseudo_l
     assert total(0, 1, flip_average=True) != total(0, 1)
 
 
+def test_the_average_keeps_the_pools_batch_statistics_and_drops_nothing_out():
+    upper = nn.Sequential(nn.Dropout(0.9), nn.BatchNorm1d(1, momentum=1), nn.Linear(1, 3))
+    method = cmsda.Cmsda(nn.ModuleDict({"joint": Branch(upper, CosineHead(3, 2))}), paper("cpu"), ROWS, None)
+    seen, statistics = [], method.result["joint"].upper[1]
+    method.result["joint"].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    loss_of(method.train())
+    method.after_step()
+    assert statistics.running_mean.item() == pytest.approx(seen[0].mean().item())
+    assert statistics.running_var.item() == pytest.approx(seen[0].var().item())
+
+
 @pytest.mark.parametrize(("steps_done", "decay"), [(0, 0.1), (90, 0.91), (50_000, 0.999)])
 def test_the_average_is_the_result_and_its_decay_rises_to_the_supplements(steps_done, decay):
     method = cmsda_method()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bvcr.train.batches import Needs, Rows, Step, all_views
-from bvcr.train.methods.base import Method, consistency, teacher_logits
+from bvcr.train.methods.base import Method, consistency
 from bvcr.train.model import CosineHead
 from bvcr.train.settings import Settings
 
@@ -77,9 +77,10 @@ class Cmsda(Method):
         settings = self.settings
         mixes, labels, shares = self._mix(*all_views(step.source, step.labelled))
         (weak, strong), rows, _ = step.pools[0]
-        targets = self.guided(teacher_logits(self.average[self.branch_names[0]], weak).softmax(dim=1), rows)
+        targets = self.guided(self._average_logits(weak).softmax(dim=1), rows)
         self.record_accepted(targets)
-        features = self.branch().upper(torch.cat([mixes, strong]))
+        # Two passes, so that batch normalisation takes each side's own mean away.
+        features = torch.cat([self.branch().upper(inputs) for inputs in (mixes, strong)])
         known, unknown = self.branch().head(features).split([len(mixes), len(strong)])
         contrastive = interpolated_contrastive(
             self.projection(features[: len(mixes)]), labels, shares, settings.contrastive_temperature
@@ -95,13 +96,19 @@ class Cmsda(Method):
         # The decay starts low, or a short run would end on little but its first weights.
         decay = ((1 + self.steps_done) / (10 + self.steps_done)).clamp(max=self.settings.ema_decay)
         self.steps_done += 1
-        averages, currents = (
-            [tensor for tensor in branches.state_dict().values() if tensor.is_floating_point()]
-            for branches in (self.average, self.branches)
-        )
+        averages: list[Tensor] = list(self.average.parameters())
+        currents: list[Tensor] = list(self.branches.parameters())
         changes = torch._foreach_sub(currents, averages)
         torch._foreach_mul_(changes, 1 - decay)
         torch._foreach_add_(averages, changes)
+
+    @torch.no_grad()
+    def _average_logits(self, weak: Tensor) -> Tensor:
+        """It keeps the pool's batch statistics: with the source's, one class can swallow the pool."""
+        average = self.average[self.branch_names[0]]
+        for layer in average.modules():
+            layer.training = isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        return average(weak)
 
     def _mix(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         partners = torch.rand(len(inputs), device=inputs.device).argsort()
