@@ -34,7 +34,8 @@ def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe
     assert exported.comparison.megabytes[1] < 0.65 * exported.comparison.megabytes[0]
 
     tensors = [numpy_helper.to_array(tensor) for tensor in onnx.load("small.onnx").graph.initializer]
-    assert sum(x.size for x in tensors if x.dtype == dtype) > 0.8 * sum(x.size for x in tensors)
+    share = 0.65 if (recipe, precision) == ("fast", "int8") else 0.8  # One block of the six stays in fp32.
+    assert sum(x.size for x in tensors if x.dtype == dtype) > share * sum(x.size for x in tensors)
     if precision == "int8":
         # Two products of a uint8 and a weight must fit in 16 bits, or processors without VNNI saturate.
         assert 2 * 255 * max(np.abs(x.astype(int)).max() for x in tensors if x.dtype == np.int8) < 2**15

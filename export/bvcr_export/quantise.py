@@ -14,6 +14,8 @@ from onnxruntime import quantization
 from bvcr.images import Pixels
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY
 
+_LAYERS_IN_A_BLOCK = 4
+
 
 class _Samples:
     def __init__(self, images: Pixels) -> None:
@@ -56,10 +58,9 @@ def _what_to_quantise(graph: onnx.GraphProto) -> dict[str, Any]:
         return {"op_types_to_quantize": ["Conv", "Add", "Relu", "MaxPool"]}
     # A transformer's residual stream has outliers that 8 bits cannot hold, so only its layers' inputs go.
     weights = {tensor.name for tensor in graph.initializer}
+    layers = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
     return {
         "op_types_to_quantize": ["MatMul"],
-        "nodes_to_quantize": [
-            node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights
-        ],
+        "nodes_to_quantize": layers[_LAYERS_IN_A_BLOCK:],  # The first block would cause half the error.
         "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"]},
     }
