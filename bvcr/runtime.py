@@ -33,25 +33,23 @@ def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSe
         raise UsageError(f"Unknown device {device!r}: use auto, cuda or cpu.")
     if not path.is_file():
         raise BvcrError(f"No model at {path}. Make one with bvcr-export, or name one with --model.")
-    advice = _CUDA_NEEDS
+    session, advice = None, _CUDA_NEEDS
     if device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device():
         try:
             session = _create(path, True, threads)
         except _LoadError as error:  # The CPU will show whether the file is at fault.
             advice = f"Is its memory full? It failed with: {str(error).rpartition('] ')[2]}"
-        else:
-            # A CUDA session falls back to the CPU in silence; only this list tells.
-            if _CUDA in session.get_providers():
-                return session, "cuda"
     try:
-        session = _create(path, False, threads)
+        session = session or _create(path, False, threads)
     except _LoadError as error:
         raise BvcrError(f"{path} is damaged or is not an ONNX model: {error}") from error
-    if device == "cuda":
+    # A CUDA session falls back to the CPU in silence; only this list tells.
+    actual = "cuda" if _CUDA in session.get_providers() else "cpu"
+    if device == "cuda" and actual != "cuda":
         raise BvcrError(
             f"CUDA was asked for, but ONNX Runtime cannot use a GPU. {advice}\nOr use --device cpu."
         )
-    return session, "cpu"
+    return session, actual
 
 
 class BoundSession:
