@@ -2,12 +2,15 @@ import io
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
+import pyvips
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms, ImageDraw
+from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
 from bvcr import images
 from bvcr.errors import ImageError
@@ -90,6 +93,84 @@ def test_wide_grey_tiffs(scale):
     assert difference("wide.tif", grey) < 1
 
 
+def save_wide(values, name="wide.tif", orientation=1):
+    image = pyvips.Image.new_from_array(np.ascontiguousarray(values))
+    if values.dtype == np.uint16:
+        image = image.copy(interpretation="rgb16" if values.ndim == 3 else "grey16")
+    image.set_type(pyvips.GValue.gint_type, "orientation", orientation)
+    image.write_to_file(name)
+    return name
+
+
+def scene(mode):
+    """From 0 to 1, with a patch of each."""
+    shares = np.array(picture().convert(mode)) / 255
+    shares[:8, :8], shares[-8:, -8:] = 0, 1
+    return shares
+
+
+def as_8_bits(shares):
+    return Image.fromarray((255 * shares).round().astype(np.uint8))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [
+        pytest.param(np.float32, 0, 1, id="floats"),
+        pytest.param(np.float32, 0, 255, id="floats to 255"),
+        pytest.param(np.float32, 0, 1e-4, id="faint"),
+        pytest.param(np.float32, -80, -20, id="decibels"),
+        pytest.param(np.float32, -25, 5, id="decibels about zero"),
+        pytest.param(np.float32, 290, 310, id="kelvin"),
+        pytest.param(np.uint16, 29_000, 31_000, id="centikelvin"),
+        pytest.param(np.uint16, 0, 4095, id="12 bits"),
+        pytest.param(np.int16, -1000, 3000, id="signed"),
+    ],
+)
+def test_wide_samples_give_the_picture_whatever_a_stray_pixel_holds(mode, dtype, black, white):
+    values = (black + (white - black) * scene(mode)).astype(dtype)
+    assert difference(save_wide(values), as_8_bits(scene(mode))) < 1
+    strays = [np.inf, -np.inf, np.nan, 3e38, -9999] if values.dtype.kind == "f" else [np.iinfo(dtype).max, 0]
+    for stray in strays:
+        values[40, 50] = stray
+        assert difference(save_wide(values), as_8_bits(scene(mode))) < 1
+
+
+def test_floats_that_overshoot_a_little_keep_their_scale():
+    values = scene("L").astype(np.float32)
+    values[:8, :8], values[-8:, -8:] = -0.03, 1.02
+    assert difference(save_wide(values), as_8_bits(scene("L"))) < 0.1
+
+
+def test_a_maps_no_data_value_does_not_set_the_scale():
+    values = scene("L").astype(np.float32)
+    values[:8, :8] = -9999
+    Image.fromarray(values).save("map.tif", tiffinfo={42113: "-9999"})
+    assert difference("map.tif", as_8_bits(scene("L"))) < 0.1
+
+
+@pytest.mark.parametrize("dark_level", [0, 1000])
+def test_like_frames_come_out_alike_at_every_exposure(dark_level):
+    frames = [
+        load_image(Image.fromarray((dark_level + gain * scene("L")).astype(np.float32)), SIZE).astype(int)
+        for gain in np.geomspace(0.1, 100_000, 700)  # Each is 2% above the last.
+    ]
+    assert np.abs(np.diff(frames, axis=0)).mean(axis=(1, 2, 3)).max() < 5
+    assert min(np.ptp(frame) for frame in frames) > 50
+
+
+@pytest.mark.parametrize("name", ["wide.png", "wide.tif"])
+def test_wide_colour_keeps_its_transparency_and_orientation(name):
+    alpha = np.tile(np.arange(128) < 64, (96, 1))
+    values = np.dstack([4095 * scene("RGB"), 65535 * alpha]).astype(np.uint16)
+    save_wide(values[::-1, ::-1], name, orientation=3)
+    assert difference(name, as_8_bits(np.dstack([scene("RGB"), alpha]))) < 1
+    Path(name).write_bytes(Path(name).read_bytes()[:-3000])
+    with pytest.raises(ImageError, match="damaged"):
+        load_image(name, SIZE)
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 @pytest.mark.parametrize("ink", ["black", "white"])
 def test_line_art_on_a_transparent_ground_is_black_on_white(mode, ink):
@@ -106,14 +187,53 @@ def test_a_white_object_with_a_dark_outline_is_not_inverted():
     assert load_image(art, SIZE)[16, 16].tolist() == [255, 255, 255]
 
 
-def test_heic():
-    # `picture()`, stored on its side. The plugin only decodes, so this one file is kept ready-made.
+def test_heic_is_read_by_a_libheif_with_its_security_fixes():
+    # `picture()`, stored on its side.
     assert difference(CHECKOUT / "tests/stored/picture.heic", picture()) < 3
+    assert tuple(map(int, pillow_heif.libheif_version().split("."))) >= (1, 23, 7)
 
 
-def test_a_200_megapixel_photo():
-    Image.new("L", (16320, 12240), 90).save("huge.jpg")
-    assert abs(load_image("huge.jpg", SIZE).mean() - 90) < 2
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("format", "options"), [("JPEG", {}), ("TIFF", {"compression": "packbits"})])
+def test_a_200_megapixel_photo(format, options):
+    Image.new("L", (16320, 12240), 90).save("huge", format, **options)
+    assert abs(load_image("huge", SIZE).mean() - 90) < 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF"])
+@pytest.mark.parametrize("damage", [b"XX\0*\0\0\0\x08", b"MM\0*\xff\xff\xff\xff", b"MM\0+\0\0\0\x08"])
+def test_broken_exif_does_not_hide_an_intact_picture(format, damage):
+    exif, whole = Image.Exif(), io.BytesIO()
+    exif[0x010F] = "a camera"
+    if format == "HEIF":
+        pillow_heif.from_pillow(picture()).save(whole, exif=exif.tobytes())
+    else:
+        picture().save(whole, format, exif=exif, dpi=(72, 72))
+    assert whole.getvalue().count(header := b"MM\0*\0\0\0\x08") == 1
+    Path("broken").write_bytes(whole.getvalue().replace(header, damage))
+    assert difference("broken", picture()) < 3
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("pointer", [0x8769, 0x8825, 0xA005])
+def test_a_tiff_whose_exif_lies_nowhere_is_still_upright(pointer):
+    tags = {0x0112: 3, 0xFDE8: 2**32 - 1}
+    picture().rotate(180).save(whole := io.BytesIO(), "TIFF", tiffinfo=tags)
+    Path("broken").write_bytes(whole.getvalue().replace(b"\xe8\xfd\x04", struct.pack("<HB", pointer, 4)))
+    assert difference("broken", picture()) < 1
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "AVIF", "TIFF"])
+def test_a_large_xmp_block_costs_neither_the_picture_nor_its_orientation(format):
+    xmp, exif = "<x:xmpmeta>" + "<rdf:li>an ancestor</rdf:li>" * 200_000, Image.Exif()
+    exif[0x0112] = 3
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp, zip=True)
+    if format == "TIFF":
+        exif[700] = xmp.encode()
+    picture().rotate(180).save("edited", format, xmp=xmp.encode(), pnginfo=text, exif=exif)
+    assert difference("edited", picture()) < 3
 
 
 @seeded
@@ -147,7 +267,9 @@ def test_unreadable_files_are_named_for_their_cause(tmp_path):
     with open("vast.jpg", "wb") as vast:
         vast.truncate(images.MAX_FILE_BYTES + 1)
     os.mkfifo("pipe.jpg")
+    save_wide(np.zeros((4, 4)), "doubles.tif")
     causes = {
+        "doubles.tif": "64-bit",
         "empty.jpg": "empty file",
         "logo.svg": "SVG",
         "postscript.jpg": "not an image",

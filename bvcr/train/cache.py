@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from bvcr.errors import BvcrError
 
 # Raise this when image loading or augmentation changes what the trunk is given.
-_PIXELS_VERSION = 1
+_PIXELS_VERSION = 2
 _LOCK_WAIT_SECONDS = 120
 
 

@@ -1,0 +1,170 @@
+"""Choosing a decoder by a file's content, within our own limits.
+
+`Image.open` would need Pillow's pixel guard raised and a HEIF opener registered, for the whole process.
+"""
+
+import contextlib
+import importlib
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from typing import IO, Any
+
+from PIL import ExifTags, Image, ImageFile
+
+from bvcr.errors import ImageError
+from bvcr.images.bad_metadata import REMOVERS
+from bvcr.images.wide_samples import narrow_colour
+
+# An explicit list, because Pillow's own includes EPS, which runs Ghostscript.
+_PLUGINS = ("Jpeg", "Png", "WebP", "Avif", "Gif", "Bmp", "Tiff")
+FORMATS = (*(plugin.upper() for plugin in _PLUGINS), "HEIF")
+MAX_PIXELS = 300_000_000
+MAX_FILE_BYTES = 2 * 1024**3
+
+_HEADER_BYTES = 32
+_PNG_DEPTH_OFFSET = 24
+# A huge image can take gigabytes to decode, which must not be multiplied by the threads.
+_HUGE_PIXELS = 50_000_000
+_ONE_AT_A_TIME = threading.Lock()
+_TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+def check_file(path: str | os.PathLike[str]) -> None:
+    """Refuse what is not worth reading, or would never end."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ImageError("not a regular file")
+    if status.st_size == 0:
+        raise ImageError("empty file")
+    if status.st_size > MAX_FILE_BYTES:
+        raise ImageError(f"larger than the limit of {MAX_FILE_BYTES // 1024**3} GiB")
+
+
+def has_image_header(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            format = _format_of(file.read(_HEADER_BYTES))
+            if format in ("BMP", "GIF"):  # Their signatures are letters that a text can start with.
+                _open(file, format)
+    except SyntaxError:
+        return False
+    except Exception:  # It may be an image: let `load_image` report what is wrong with it.
+        return True
+    return format is not None
+
+
+@contextlib.contextmanager
+def decoded(path: str | os.PathLike[str], least_side: int) -> Iterator[Image.Image]:
+    """The loaded picture. A JPEG may come at a fraction of its size, down to `least_side`."""
+    check_file(path)
+    with open(path, "rb") as file, contextlib.ExitStack() as turn:
+        header = file.read(_HEADER_BYTES)
+        if (format := _format_of(header)) is None:
+            if os.fspath(path).lower().endswith((".svg", ".svgz")):
+                raise ImageError("SVG is not supported: save it as PNG")
+            raise ImageError(f"not an image, or not one of {', '.join(FORMATS)}")
+        try:
+            image = _decode(file, format, header, least_side, turn)
+        except Image.DecompressionBombError as error:  # WebP and GIF check Pillow's own guard.
+            raise ImageError(f"larger than Pillow's limit for {format}") from error
+        except (SyntaxError, ValueError, RuntimeError):
+            if format not in REMOVERS:
+                raise
+            turn.close()
+            image = _decode(REMOVERS[format](file), format, header, least_side, turn)
+        yield image
+
+
+def _format_of(header: bytes) -> str | None:
+    if header[4:8] == b"ftyp" and header[8:12] not in (b"avif", b"avis"):
+        import pillow_heif
+
+        return "HEIF" if pillow_heif.is_supported(header) else None
+    for plugin in _PLUGINS:
+        importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        if (accepts := Image.OPEN[plugin.upper()][1]) and accepts(header):
+            return plugin.upper()
+    return None
+
+
+def _open(file: IO[bytes], format: str) -> ImageFile.ImageFile:
+    file.seek(0)
+    if format == "HEIF":
+        import pillow_heif
+
+        return pillow_heif.HeifImageFile(file)
+    return Image.OPEN[format][0](file, "")
+
+
+def _decode(
+    file: IO[bytes], format: str, header: bytes, least_side: int, turn: contextlib.ExitStack
+) -> Image.Image:
+    try:
+        image = _open(file, format)
+    except SyntaxError:
+        if format != "TIFF":
+            raise
+        return _decode_wide(file, format, turn)  # Such as floats in colour.
+    if image.mode in ("RGB", "RGBA") and _has_wide_samples(image, header):
+        return _decode_wide(file, format, turn, has_alpha=image.has_transparency_data)
+    _refuse_too_many(image.width * image.height)
+    if format == "JPEG":
+        image.draft(None, (least_side, least_side))
+    _wait_if_huge(image.width * image.height, turn)
+    if format == "TIFF":
+        _prepare_tiff(image)
+    image.load()
+    return image
+
+
+def _has_wide_samples(image: Any, header: bytes) -> bool:
+    if image.format == "TIFF":
+        return max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8
+    return image.format == "PNG" and header[_PNG_DEPTH_OFFSET] == 16
+
+
+def _prepare_tiff(image: Any) -> None:
+    # Pillow checks its own guard only where it has to allocate the picture.
+    stored_size = (image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength])
+    image.im = Image.new(image.mode, stored_size).im
+    # It follows these pointers after the pixels, and fails on a broken one. The orientation is not there.
+    exif = image.getexif()
+    for pointer in {*ExifTags.IFD} & exif.keys():
+        del exif[pointer]
+
+
+def _decode_wide(
+    file: IO[bytes], format: str, turn: contextlib.ExitStack, has_alpha: bool | None = None
+) -> Image.Image:
+    """Through libvips, as Pillow keeps only the high byte of 16-bit colour: near black for 12-bit data."""
+    import pyvips
+
+    file.seek(0)
+    load = pyvips.Image.tiffload_source if format == "TIFF" else pyvips.Image.pngload_source
+    source = pyvips.Source.new_from_memory(file.read())  # Must outlive the decoding, which is lazy.
+    try:
+        wide = load(source, access="sequential", fail_on="error", unlimited=True)  # The limits are ours.
+    except pyvips.Error as error:
+        raise ImageError(f"a damaged {format}, or an unsupported one, such as of 64-bit samples") from error
+    if has_alpha is None and (wide.bands not in (1, 3) or wide.interpretation.startswith("lab")):
+        raise ImageError(f"a TIFF of {wide.bands} {wide.format} channels is not supported: save it as RGB")
+    _refuse_too_many(wide.width * wide.height)
+    _wait_if_huge(wide.width * wide.height, turn)
+    image = narrow_colour(wide.numpy().reshape(wide.height, wide.width, wide.bands), bool(has_alpha))
+    if wide.get_typeof("icc-profile-data"):
+        image.info["icc_profile"] = wide.get("icc-profile-data")
+    if wide.get_typeof("orientation"):
+        image.getexif()[ExifTags.Base.Orientation] = wide.get("orientation")
+    return image
+
+
+def _refuse_too_many(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise ImageError(_TOO_MANY_PIXELS)
+
+
+def _wait_if_huge(pixels: int, turn: contextlib.ExitStack) -> None:
+    if pixels > _HUGE_PIXELS:
+        turn.enter_context(_ONE_AT_A_TIME)

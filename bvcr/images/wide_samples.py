@@ -1,0 +1,88 @@
+"""From 16-bit and floating-point samples to 8 bits. docs/data.md gives the rule.
+
+A file does not say which values are black and white, so they are judged from its samples: never from a
+stray one, and with no threshold at which two like frames would come out unlike.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+# The usual whites, each with the least share of it that a picture's highlights reach.
+_USUAL_WHITES = {1: 0, 255: 2 / 3, 1023: 2 / 3, 4095: 2 / 3, 65535: 1 / 4}
+_OVERSHOOT = 1.1  # Sharpening and resampling leave values a little past white.
+_STRAY_SHARE = 0.001
+_STRAY_SAMPLES = 4
+_MOST_JUDGED = 1_000_000
+# From the first of each pair to the second, the scale moves from the usual one to the picture's own range.
+_CONTRAST = (1 / 4, 1 / 8)
+_SHARE_BELOW_ZERO = (0.1, 0.2)
+_NO_DATA_TAG = 42113  # GDAL's
+
+
+def narrow_grey(image: Image.Image) -> Image.Image:
+    values = np.asarray(image)
+    if no_data := getattr(image, "tag_v2", {}).get(_NO_DATA_TAG):
+        values = np.where(values == float(no_data), np.float32("nan"), values.astype(np.float32))
+    grey = Image.fromarray(_to_8_bits(values))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def narrow_colour(samples: NDArray[Any], has_alpha: bool) -> Image.Image:
+    """`samples` is (height, width, channels): one or three of colour, then any others."""
+    colour = _to_8_bits(samples[..., :3] if samples.shape[2] >= 3 else samples[..., 0])
+    image = Image.fromarray(colour)
+    if has_alpha:
+        image.putalpha(Image.fromarray((samples[..., -1] >> 8).astype(np.uint8)))
+    return image
+
+
+def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
+    black, white = _black_and_white(*_range_without_strays(values), is_float=values.dtype.kind == "f")
+    narrow = np.empty(values.shape, np.uint8)
+    blocks = 1 + values.size // _MOST_JUDGED  # So that no wide copy of a whole picture is made.
+    for wide, into in zip(np.array_split(values, blocks), np.array_split(narrow, blocks), strict=True):
+        shares = (np.clip(wide.astype(np.float64), black, white) - black) / (white - black)
+        into[:] = np.rint(255 * np.nan_to_num(shares, copy=False))
+    return narrow
+
+
+def _range_without_strays(values: NDArray[Any]) -> tuple[float, float]:
+    step = 1 + math.isqrt(values.size // _MOST_JUDGED)
+    judged = values[::step, ::step]
+    finite = judged[np.isfinite(judged)]
+    if not finite.size:
+        return 0, 0
+    strays = min(_STRAY_SAMPLES + int(_STRAY_SHARE * finite.size), (finite.size - 1) // 2)
+    finite.partition([strays, -1 - strays])
+    return float(finite[strays]), float(finite[-1 - strays])
+
+
+def _black_and_white(low: float, high: float, *, is_float: bool) -> tuple[float, float]:
+    white = _usual_white(high, is_float)
+    if low == high:
+        return 0, white
+    # Temperatures fill a narrow band far from zero, and decibels lie below it.
+    own = max(_ramp((high - low) / white, *_CONTRAST), _ramp(-low / (high - low), *_SHARE_BELOW_ZERO))
+    darkest, brightest = (1 - own) * low / white, (1 - own) * high / white + own
+    span = (high - low) / (brightest - darkest)
+    return low - darkest * span, low + (1 - darkest) * span
+
+
+def _usual_white(highlights: float, is_float: bool) -> float:
+    """A usual white that the highlights fit. Between two, and past the last, it follows the highlights."""
+    whites = {white: share for white, share in _USUAL_WHITES.items() if is_float or white > 1}
+    if highlights <= min(whites):
+        return min(whites)
+    ends = [end for white, share in whites.items() for end in (max(1, share * white), _OVERSHOOT * white)]
+    between = np.interp(math.log(highlights), np.log(ends), np.log(list(whites)).repeat(2))
+    return max(math.exp(between), highlights / _OVERSHOOT)
+
+
+def _ramp(value: float, start: float, end: float) -> float:
+    return min(1, max(0, (value - start) / (end - start)))
