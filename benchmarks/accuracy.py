@@ -150,7 +150,7 @@ def main(
 ) -> None:
     """DATA holds office31/, pacs/ and splits/office/."""
     choices = gather_choices(config, flags)
-    bench = Bench(data.absolute(), choices, seeds, choose_device(device))
+    bench = Bench(data.absolute(), choices, seeds, choose_device(device, Reporter()))
     names = tasks or tuple(TASKS)
     click.echo(f"{choices}, {seeds} seed(s), {describe(bench.device)}, torch {torch.__version__}")
     if not tables or "main" in tables:

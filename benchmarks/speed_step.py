@@ -73,7 +73,7 @@ def busy_share(step: Callable[[], None], device: torch.device) -> float:
 @device_option
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True)
 def main(device: str, repeats: int) -> None:
-    chosen = choose_device(device)
+    chosen = choose_device(device, Reporter())
     on_gpu = chosen.type == "cuda"
     count = 40 if on_gpu else 1
     click.echo(f"{describe(chosen)}, ours in {training_dtype(chosen)}")

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bvcr.errors import BvcrError, ImageError, UsageError
+from bvcr.errors import BvcrError, ImageError, NotFiniteError, UsageError
 from bvcr.folders import find_images
 from bvcr.images import ImageSource, Pixels, load_image
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, ModelCard
 from bvcr.parallel import core_count, map_ahead
-from bvcr.runtime import BoundSession, Outputs, open_session
+from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
 
 _MOST_WORKERS = 16
+_CUDA_BATCH_SIZE = 64
 
 
 class Opinion(NamedTuple):
@@ -76,20 +76,34 @@ class Classifier:
             raise UsageError("batch_size and workers must be at least 1.")
         cores = min(core_count(), _MOST_WORKERS)
         self._workers = min(workers or cores, cores)
-        session, self.device = open_session(Path(model), device, threads=cores - self._workers + 1)
+        self._model, threads = model, cores - self._workers + 1
+        session, problem = open_session(Path(model), device, threads)
         metadata = session.get_modelmeta().custom_metadata_map
         self.card = ModelCard.from_metadata(metadata, str(model))
         self.classes = self.card.classes
         if session.get_outputs()[0].shape[-1] != len(self.classes):
             raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
-        # One image stays in a core's cache. But int8 convolutions are so quick that they wait for weights.
-        cpu_batch_size = 4 if INT8_CONVOLUTIONS_KEY in metadata else 1
-        self.batch_size = batch_size or (64 if self.device == "cuda" else cpu_batch_size)
-        self._run: Callable[[Pixels], Outputs] = lambda pixels: session.run(None, {INPUT_NAME: pixels})
+        self._run: Callable[[Pixels], Outputs]
+        self.device = device_of(session)
         if self.device == "cuda":
-            self._workers = 2  # One batch runs while the next is put together.
-            with _explained(self.batch_size):
+            self.batch_size = batch_size or _CUDA_BATCH_SIZE
+            try:
                 self._run = BoundSession(session, self.batch_size, self.card.image_size)
+                self._workers = 2  # One batch runs while the next is put together.
+            except Exception as error:  # ONNX Runtime's exception types share no base class.
+                problem = f"Its first batch failed with: {' '.join(str(error).split())[-300:]}. {CUDA_NEEDS}"
+                self.device, (session, _) = "cpu", open_session(Path(model), "cpu", threads)
+        if self.device == "cpu":
+            if device == "cuda":
+                raise BvcrError(
+                    f"CUDA was asked for, but ONNX Runtime cannot use a GPU. {problem or CUDA_NEEDS}\n"
+                    "Or use --device cpu."
+                )
+            # One image stays in a core's cache. But int8 convolutions are so quick that they await weights.
+            self.batch_size = batch_size or (4 if INT8_CONVOLUTIONS_KEY in metadata else 1)
+            self._run = lambda pixels: session.run(None, {INPUT_NAME: pixels})
+        self.fallback = problem and f"Using the CPU, as ONNX Runtime cannot use the GPU. {problem}"
+        """Why a GPU that is there goes unused, or None."""
 
     def predict(self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 5) -> list[Prediction]:
         """One prediction for each file, PIL image, and image below a folder, in order."""
@@ -107,13 +121,23 @@ class Classifier:
 
     def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
         """Run the graph on uint8 images of shape (batch, size, size, 3)."""
-        with _explained(len(pixels)):
-            return self._run(pixels)[0]
+        return self._outputs(pixels)[0]
+
+    def _outputs(self, pixels: Pixels) -> Outputs:
+        try:
+            outputs = self._run(pixels)
+        except Exception as error:
+            raise BvcrError(f"The model failed on a batch of {len(pixels)}: {error}") from error
+        if not all(np.isfinite(output).all() for output in outputs):
+            overflows = " or overflows in fp16" if self.card.provenance.get("precision") == "fp16" else ""
+            raise NotFiniteError(
+                f"{self._model} is damaged{overflows}: its answers are not numbers. Export it again."
+            )
+        return outputs
 
     def _classify(self, batch: list[tuple[str | None, Pixels | str]], top_k: int) -> list[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
-        with _explained(len(readable)):
-            rows = zip(*self._run(np.stack(readable)), strict=True) if readable else iter(())
+        rows = zip(*self._outputs(np.stack(readable)), strict=True) if readable else iter(())
         return [
             Prediction(path, error=pixels)
             if isinstance(pixels, str)
@@ -141,14 +165,6 @@ class Classifier:
             return path, load_image(source, self.card.image_size)
         except ImageError as error:
             return path, str(error)
-
-
-@contextmanager
-def _explained(batch_size: int) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # ONNX Runtime's exception types share no base class.
-        raise BvcrError(f"The model failed on a batch of {batch_size}: {error}") from error
 
 
 def _expand(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:

@@ -13,6 +13,10 @@ class ImageError(BvcrError):
     """One file cannot be read as an image."""
 
 
+class NotFiniteError(BvcrError):
+    """A model's answers are not numbers."""
+
+
 def refuse_newer_format(name: object, version: int, newest_known: int) -> None:
     if version > newest_known:
         raise BvcrError(

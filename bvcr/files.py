@@ -1,12 +1,27 @@
 """Writing a file so that a failure never leaves half of one."""
 
+import atexit
+import hashlib
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from bvcr.errors import BvcrError
+
+_open_drafts: set[Path] = set()
+
+
+def is_draft(name: str) -> bool:
+    """Only a process that was killed outright leaves one behind."""
+    return re.fullmatch(r"\.[0-9a-f]{16}\.part", name) is not None
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
@@ -21,13 +36,22 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = final.with_name(f".{secrets.token_hex(8)}.part")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
         try:
+            _open_drafts.add(draft)
+            draft.touch()
             yield draft
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
             draft.replace(final)
         finally:
             draft.unlink(missing_ok=True)
+            _open_drafts.discard(draft)
     except OSError as error:
         raise BvcrError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@atexit.register
+def _remove_open_drafts() -> None:
+    """A background thread is cut off at exit, and runs no `finally`."""
+    for draft in _open_drafts.copy():
+        draft.unlink(missing_ok=True)

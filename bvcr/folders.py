@@ -3,7 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 
+from bvcr.files import is_draft
 from bvcr.images import has_image_header
+
+UNCERTAIN_FOLDER = "_uncertain"
+RECORD_PREFIX = ".bvcr-"
+"""Starts the names of the hidden files in which bvcr notes what it wrote."""
 
 # A file with one of these names is reported if it cannot be read, whatever it holds.
 _PICTURE_SUFFIXES = (
@@ -22,7 +27,11 @@ _LITTER = {
 
 
 def is_litter(name: str) -> bool:
-    return name.lower() in _LITTER or name.startswith("._")
+    return name.lower() in _LITTER or name.startswith(("._", RECORD_PREFIX)) or is_draft(name)
+
+
+def is_picture(path: str) -> bool:
+    return path.lower().endswith(_PICTURE_SUFFIXES) or (os.path.isfile(path) and has_image_header(path))
 
 
 def describe_passed_over(others: list[str]) -> str:
@@ -38,21 +47,27 @@ def find_images(
     is yielded, so that reading it reports the failure.
     """
     path = os.fspath(path)
-    if os.path.isdir(path):
-        yield from _walk(path, frozenset(), on_other)
-    else:
+    if not os.path.isdir(path):
         yield path
+        return
+    # A stack, since folders can nest deeper than Python may recurse. Each entry is a path to yield, or a
+    # folder to list, with its real path and those of the folders that led to it.
+    pending: list[tuple[str, tuple[str, ...]]] = [(path, (os.path.realpath(path),))]
+    while pending:
+        path, reals = pending.pop()
+        try:
+            names = sorted(os.listdir(path)) if reals else None
+        except OSError:
+            names = None
+        if names is None:
+            yield path
+        else:
+            pending += reversed(list(_children(path, names, reals, on_other)))
 
 
-def _walk(folder: str, ancestors: frozenset[str], on_other: Callable[[str], object]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    try:
-        names = sorted(os.listdir(folder))
-    except OSError:
-        yield folder
-        return
+def _children(
+    folder: str, names: list[str], reals: tuple[str, ...], on_other: Callable[[str], object]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
     for name in names:
         path = os.path.join(folder, name)
         is_folder = os.path.isdir(path)
@@ -61,10 +76,11 @@ def _walk(folder: str, ancestors: frozenset[str], on_other: Callable[[str], obje
         if is_folder and name.startswith("."):
             on_other(path)
         elif is_folder:
+            real = os.path.realpath(path) if os.path.islink(path) else os.path.join(reals[-1], name)
             # A link up the tree would pull in the folder's siblings, such as the other classes.
-            if not real.startswith(os.path.join(os.path.realpath(path), "")):
-                yield from _walk(path, ancestors | {real}, on_other)
-        elif name.lower().endswith(_PICTURE_SUFFIXES) or (os.path.isfile(path) and has_image_header(path)):
-            yield path
+            if real not in reals and not reals[-1].startswith(os.path.join(real, "")):
+                yield path, (*reals, real)
+        elif is_picture(path):
+            yield path, ()
         else:
             on_other(path)

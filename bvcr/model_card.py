@@ -35,6 +35,12 @@ class ModelCard:
         try:
             fields = json.loads(metadata[METADATA_KEY])
             refuse_newer_format(file_name, fields.pop("format_version"), FORMAT_VERSION)
-            return cls(**fields)
+            card = cls(**fields)
+            names_are_text = isinstance(card.classes, list) and all(isinstance(x, str) for x in card.classes)
+            if not (
+                names_are_text and isinstance(card.image_size, int) and isinstance(card.provenance, dict)
+            ):
+                raise TypeError
+            return card
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BvcrError(f"{file_name} is damaged: its metadata cannot be read.") from error

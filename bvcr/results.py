@@ -3,7 +3,8 @@
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -74,9 +75,14 @@ def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Column
     write_rows((columns.row(prediction).values() for prediction in predictions), stream)
 
 
-def write_file(predictions: Iterable[Prediction], path: Path, columns: Columns) -> None:
+def write_file(
+    predictions: Iterable[Prediction],
+    path: Path,
+    columns: Columns,
+    drafting: Callable[[Path], AbstractContextManager[Path]] = replacing,
+) -> None:
     """Write JSON Lines if `path` ends in .jsonl, else CSV. An earlier file stays until this one is whole."""
-    with replacing(path) as draft, open_text(draft) as stream:
+    with drafting(path) as draft, open_text(draft) as stream:
         if path.suffix.lower() == ".jsonl":
             stream.writelines(json.dumps(columns.row(prediction)) + "\n" for prediction in predictions)
         else:

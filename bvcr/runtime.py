@@ -20,36 +20,35 @@ Outputs = list[NDArray[np.float32]]
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
-_CUDA_NEEDS = "It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]')."
+CUDA_NEEDS = "It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]')."
 
 
 class _LoadError(Exception):
     """Stands for ONNX Runtime's exception types, which share no base class."""
 
 
-def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSession, str]:
-    """The session, and the device that it runs on: "cuda" or "cpu"."""
+def open_session(path: Path, device: str, threads: int) -> tuple[ort.InferenceSession, str | None]:
+    """The session and, if there is a GPU that it cannot use, the reason."""
     if device not in ("auto", "cuda", "cpu"):
         raise UsageError(f"Unknown device {device!r}: use auto, cuda or cpu.")
     if not path.is_file():
         raise BvcrError(f"No model at {path}. Make one with bvcr-export, or name one with --model.")
-    session, advice = None, _CUDA_NEEDS
+    session = problem = None
     if device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device():
         try:
             session = _create(path, True, threads)
+            problem = None if device_of(session) == "cuda" else CUDA_NEEDS
         except _LoadError as error:  # The CPU will show whether the file is at fault.
-            advice = f"Is its memory full? It failed with: {str(error).rpartition('] ')[2]}"
+            problem = f"Is its memory full? It failed with: {str(error).rpartition('] ')[2]}"
     try:
-        session = session or _create(path, False, threads)
+        return session or _create(path, False, threads), problem
     except _LoadError as error:
         raise BvcrError(f"{path} is damaged or is not an ONNX model: {error}") from error
-    # A CUDA session falls back to the CPU in silence; only this list tells.
-    actual = "cuda" if _CUDA in session.get_providers() else "cpu"
-    if device == "cuda" and actual != "cuda":
-        raise BvcrError(
-            f"CUDA was asked for, but ONNX Runtime cannot use a GPU. {advice}\nOr use --device cpu."
-        )
-    return session, actual
+
+
+def device_of(session: ort.InferenceSession) -> str:
+    """A CUDA session falls back to the CPU in silence; only this list tells."""
+    return "cuda" if _CUDA in session.get_providers() else "cpu"
 
 
 class BoundSession:
@@ -63,6 +62,7 @@ class BoundSession:
         self._binding.bind_ortvalue_input(INPUT_NAME, self._input)
         for output in session.get_outputs():
             self._binding.bind_output(output.name, "cuda")
+        self._run(self._staged)  # cuDNN loads, and memory is claimed, only at the first batch.
 
     def __call__(self, pixels: Pixels) -> Outputs:
         size = len(self._staged)
@@ -98,9 +98,9 @@ def _create(path: Path, use_cuda: bool, threads: int) -> ort.InferenceSession:
     cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"})
     # ONNX Runtime prints its fallbacks to standard output, where the results go.
     with contextlib.redirect_stdout(io.StringIO()):
-        if use_cuda:
-            ort.preload_dlls()
         try:
+            if use_cuda:
+                ort.preload_dlls()
             session = ort.InferenceSession(content, options, providers=[cuda, _CPU] if use_cuda else [_CPU])
         except Exception as error:
             raise _LoadError(" ".join(str(error).rpartition("failed:")[2].split())) from error

@@ -1,16 +1,20 @@
-"""Copying classified images into a folder for each class."""
+"""Copying classified images into a folder for each class, and knowing those copies again."""
 
+import contextlib
 import filecmp
-import hashlib
+import json
+import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections import defaultdict
 from pathlib import Path
 
 from bvcr.classifier import Prediction
 from bvcr.errors import BvcrError
+from bvcr.files import file_digest, is_draft, replacing
+from bvcr.folders import RECORD_PREFIX, UNCERTAIN_FOLDER, find_images
 
-UNCERTAIN_FOLDER = "_uncertain"
+_RECORD = f"{RECORD_PREFIX}sorted.jsonl"
 # What a file system reads as something else, and a start or end that would hide a folder or pass for ours.
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[._]|[. ]$')
 
@@ -19,43 +23,114 @@ def folder_name(label: str) -> str:
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label)
 
 
-def without_copies(files: Iterable[str], searched: str, root: Path | None) -> Iterable[str]:
-    """If `root` lies inside the searched folder, what an earlier sorting put there is no input."""
-    if root is None or Path(searched).resolve() not in root.resolve().parents:
-        return files
-    copies = Path(searched, root.resolve().relative_to(Path(searched).resolve()))
-    return (file for file in files if not Path(file).is_relative_to(copies))
+def _read_record(root: Path) -> dict[tuple[str, str], Path]:
+    """Where sorting last put each image, by its first name and its digest."""
+    places = {}
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), (root / _RECORD).open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # A kill can cut a line short.
+                entry = json.loads(line)
+                places[entry["name"], entry["sha256"]] = root / entry["path"]
+    return places
 
 
-def copy_to_class(prediction: Prediction, root: Path, min_confidence: float) -> None:
-    """Never replaces a file: one of the same name and other content gets a suffix."""
-    if prediction.path is None or not prediction.top:
-        return
-    source, (label, confidence) = Path(prediction.path), prediction.top[0]
-    folder = (root / UNCERTAIN_FOLDER if confidence < min_confidence else root) / folder_name(label)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if _copy_unless_taken(source, folder / source.name):
+class SortedCopies:
+    """Tells the files whose folder is a guess of ours, even after a person has moved them to another."""
+
+    def __init__(self) -> None:
+        self._records: dict[str, dict[str, set[str]]] = {}
+
+    def __contains__(self, path: str) -> bool:
+        folder, name = os.path.split(os.path.abspath(path))
+        above = os.path.dirname(folder)
+        root = os.path.dirname(above) if os.path.basename(above) == UNCERTAIN_FOLDER else above
+        if root not in self._records:
+            self._records[root] = defaultdict(set)
+            for (_, digest), place in _read_record(Path(root)).items():
+                self._records[root][place.name].add(digest)
+        digests = self._records[root].get(name)
+        return digests is not None and os.path.isfile(path) and file_digest(path) in digests
+
+
+class Sorter:
+    """Keeps one copy of each image. It moves only its own copies, and replaces no file."""
+
+    def __init__(self, root: Path, classes: list[str], min_confidence: float) -> None:
+        self._root, self._min_confidence = root, min_confidence
+        self._class_folders = {root / folder_name(label) for label in classes}
+        root.mkdir(parents=True, exist_ok=True)
+        self._own = _read_record(root)
+        self._present: dict[str, list[Path]] = defaultdict(list)
+        for file in map(Path, find_images(root)):
+            if file.parent != root:
+                self._present[file.name].append(file)
+        for draft in [*root.glob("*/.*.part"), *root.glob(f"{UNCERTAIN_FOLDER}/*/.*.part")]:
+            if is_draft(draft.name):
+                draft.unlink()
+        self.left_in_place = 0
+        """Images that were there already, in another folder, and not by our doing."""
+
+    def place(self, prediction: Prediction) -> None:
+        """Raises BvcrError if this one image cannot be copied."""
+        if prediction.path is None or not prediction.top:
             return
-        with source.open("rb") as file:
-            suffix = hashlib.file_digest(file, "sha256").hexdigest()[:10]
+        source, (label, confidence) = Path(prediction.path), prediction.top[0]
+        uncertain = confidence < self._min_confidence
+        folder = (self._root / UNCERTAIN_FOLDER if uncertain else self._root) / folder_name(label)
+        try:
+            self._place(source, folder)
+        except OSError as error:
+            raise BvcrError(f"Cannot copy {source} into {folder}: {error.strerror or error}.") from error
+
+    def _place(self, source: Path, folder: Path) -> None:
+        digest = file_digest(source)
         # The cut leaves room for the suffix in a 255-byte name.
-        renamed = folder / f"{source.stem[:58]}-{suffix}{source.suffix}"
-        if not _copy_unless_taken(source, renamed):
-            raise BvcrError(f"Cannot copy {source}: {renamed} is in the way.")
-    except OSError as error:
-        raise BvcrError(f"Cannot copy {source} into {folder}: {error.strerror or error}.") from error
+        names = source.name, f"{source.stem[:58]}-{digest[:10]}{source.suffix}"
+        own = self._own.get((source.name, digest))
+        same = [file for name in names for file in self._present[name] if self._is_copy(file, source)]
+        if any(file.parent == folder for file in same):
+            return
+        if any(file != own for file in same):
+            self.left_in_place += 1
+            return
+        copy = next((folder / name for name in names if not os.path.lexists(folder / name)), None)
+        if copy is None:
+            raise BvcrError(f"Cannot copy {source}: {folder / names[1]} is in the way.")
+        folder.mkdir(parents=True, exist_ok=True)
+        if same:
+            same[0].rename(copy)
+            self._record(source.name, digest, copy)
+            with contextlib.suppress(OSError):
+                same[0].parent.rmdir()  # If that emptied it.
+        else:
+            self._record(source.name, digest, copy)  # First, so that no kill leaves a guess unmarked.
+            with replacing(copy) as draft:
+                shutil.copyfile(source, draft)
+            with contextlib.suppress(OSError):  # Some file systems keep no times or modes.
+                shutil.copystat(source, copy)
+        self._present[copy.name].append(copy)
+
+    def _is_copy(self, file: Path, source: Path) -> bool:
+        if not file.is_file():
+            return False
+        if os.path.realpath(file) == os.path.realpath(source):  # The searched folder is the sorted one.
+            return file.parent in self._class_folders
+        return filecmp.cmp(source, file, shallow=False)
+
+    def _record(self, name: str, digest: str, copy: Path) -> None:
+        entry = {"name": name, "sha256": digest, "path": copy.relative_to(self._root).as_posix()}
+        with (self._root / _RECORD).open("a") as record:
+            record.write(f"\n{json.dumps(entry)}")
+        self._own[name, digest] = copy
 
 
-def _copy_unless_taken(source: Path, copy: Path) -> bool:
-    """Whether `copy` now holds the image."""
-    try:
-        copy.touch(exist_ok=False)  # Claims the name, or fails.
-    except FileExistsError:
-        return copy.is_file() and filecmp.cmp(source, copy, shallow=False)
-    try:
-        shutil.copy2(source, copy)
-    except BaseException:
-        copy.unlink()
-        raise
-    return True
+def without_copies(files: list[str], searched: str, root: Path) -> list[str]:
+    """What an earlier sorting put inside the searched folder is no input."""
+    folder, root = Path(searched).resolve(), root.resolve()
+    if folder == root:
+        copies = SortedCopies()
+        return [file for file in files if file not in copies]
+    if folder in root.parents:
+        inside = Path(searched, root.relative_to(folder))
+        return [file for file in files if not Path(file).is_relative_to(inside)]
+    return files

@@ -47,6 +47,12 @@ def flat_pile(domain, folder):
         shutil.copy(file, folder)
 
 
+def touch(*paths):
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(path))
+
+
 def tiny_settings(recipe="fast"):
     backbone = "test_resnet" if recipe == "paper" else "test_vit"
     weights = Path(os.environ["TINY_WEIGHTS"], f"{backbone}.safetensors")
@@ -113,7 +119,7 @@ def parse_csv(text):
 
 
 def read_csv(path):
-    return parse_csv(Path(path).read_text(encoding="utf-8", errors="surrogateescape"))
+    return parse_csv(Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape"))
 
 
 def stop_at(monkeypatch, stop, error):

@@ -23,6 +23,7 @@ from helpers import (
     COLOURS,
     HOSTILE_NAME,
     command,
+    free_port,
     parse_csv,
     read_csv,
     save_noisy,
@@ -195,3 +196,10 @@ def test_sixteen_clients_get_their_own_answers_and_bad_bodies_a_message(url, hos
             assert (status, "not an image" in reply["error"]) == (422, True)
     assert post(url, b"", **{"Content-Length": str(2**30)})[0] == 413
     assert not list(hostile_model.parent.rglob("image"))
+
+
+@pytest.mark.parametrize(("variable", "scheme"), [("http_proxy", "http"), ("ALL_PROXY", "socks5")])
+def test_it_starts_behind_a_proxy(model_file, tmp_path, variable, scheme):
+    proxy = {variable: f"{scheme}://127.0.0.1:{free_port()}", "no_proxy": "example.test", "NO_PROXY": ""}
+    with serving(tmp_path, f"--model={model_file}", **proxy) as url:
+        assert urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).status == 200

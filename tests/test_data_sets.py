@@ -145,6 +145,19 @@ def test_a_failed_download_says_what_to_fetch_and_that_then_works(publish, name,
     assert train_tiny(**options).finished
 
 
+def test_a_page_in_place_of_a_list_is_not_kept(publish):
+    publish("office31")
+    served = Path("site/office/labeled_source_images_webcam.txt")
+    cached, whole = Path("cache/lists/office", served.name), served.read_text()
+    served.write_text("<html><p>Sign in, step 1\n</p></html>")
+    with pytest.raises(BvcrError, match=f"Cannot download {served.name}.*a page"):
+        train_tiny(data="office31", target="amazon")
+    assert not cached.exists()
+    served.rename(cached)
+    served.write_text(whole)
+    assert train_tiny(data="office31", target="amazon").finished
+
+
 def test_an_archive_that_lacks_images_is_refused(publish):
     publish("pacs")
     Path("unpacked/PACS.zip/kfold/sketch/red/0.jpg").unlink()

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from bvcr import BvcrError, Classifier
 from bvcr.train.tensor_files import read_tensors
 from bvcr_export import cli, export, exporter
-from helpers import CHECKOUT, read_csv, train_tiny
+from helpers import CHECKOUT, read_csv, stop_at, train_tiny
 
 
 @pytest.mark.parametrize("recipe", ["fast", "tune", "paper"])
@@ -70,6 +70,19 @@ def test_the_command_takes_the_newest_finished_run_and_names_it(run):
     refused = CliRunner().invoke(cli.main, ["model.onnx", "--run", "runs/unfinished"])
     assert refused.exit_code == 1
     assert "is unfinished" in refused.stderr
+
+
+def test_the_newest_run_is_found_wherever_it_lies_and_an_unfinished_one_is_named(
+    domains, monkeypatch, capsys
+):
+    train_tiny(data=domains)
+    newer = train_tiny(data=domains, out="far/away/run")
+    train_tiny(data=domains, out="far/away/benchmark", remember=False)
+    stop_at(monkeypatch, 0, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(data=domains, out="far/away/stopped")
+    assert export().run.path.samefile(newer.path)
+    assert "far/away/stopped is newer, but unfinished" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

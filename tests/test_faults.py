@@ -4,16 +4,20 @@ import errno
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from bvcr import BvcrError
+from bvcr.console import Reporter
 from bvcr.train import Run, train
+from bvcr.train.devices import choose_device
 from bvcr_export import export
-from helpers import COLOURS, same_weights, save_noisy, script, stop_at, tiny_flags, train_tiny
+from helpers import CHECKOUT, COLOURS, same_weights, save_noisy, script, stop_at, tiny_flags, train_tiny
 
 
 def start_training(domains, out, *flags):
@@ -113,3 +117,38 @@ def test_two_runs_at_once_fill_one_cache(domains, run, tmp_path, monkeypatch):
         assert process.returncode == 0, said
     assert same_weights(Run(Path("a")), Run(Path("b")))
     assert train_tiny(data=domains).metrics["accuracy"] == run.metrics["accuracy"]
+
+
+def test_a_card_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("CUDA error: no kernel image\nAdvice")))
+    assert choose_device("auto", Reporter()).type == "cpu"
+    assert "no kernel image. Using the CPU" in capsys.readouterr().err
+    with pytest.raises(BvcrError, match=r"no kernel image\. Use --device cpu"):
+        choose_device("cuda", Reporter())
+
+
+def test_the_host_programs_settings_stay_as_they_were(domains):
+    program = """
+import logging, sys, torch, timm, onnxscript, pathlib
+from PIL import Image
+
+def state():
+    names = ("", "timm", "huggingface_hub", "torch.onnx", "onnxscript", "onnx_ir")
+    root = logging.getLogger()
+    logs = [logging.getLogger(name).level for name in names], [*root.handlers, *root.filters]
+    return logs, root.manager.disable, Image.MAX_IMAGE_PIXELS, "HEIF" in Image.OPEN
+
+logging.disable(logging.INFO)
+before = state()
+from bvcr import Classifier
+from bvcr_export import export
+from helpers import CHECKOUT, train_tiny
+export("model.onnx", train_tiny(data=sys.argv[1]), precision="int8", quiet=True)
+assert Classifier().predict(CHECKOUT / "tests/stored/picture.heic")[0].label
+assert state() == before, (state(), before)
+"""
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT / "tests")}
+    result = subprocess.run([sys.executable, "-c", program, domains], capture_output=True, env=environment)
+    assert (result.returncode, result.stderr.decode()) == (0, "")

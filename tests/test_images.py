@@ -1,6 +1,7 @@
 import io
 import os
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from bvcr import images
 from bvcr.errors import ImageError
 from bvcr.folders import find_images
 from bvcr.images import load_image
+from bvcr.train.data.layout import Domain
 from helpers import CHECKOUT
 
 SIZE = 32
@@ -210,7 +212,8 @@ def test_broken_exif_does_not_hide_an_intact_picture(format, damage):
         pillow_heif.from_pillow(picture()).save(whole, exif=exif.tobytes())
     else:
         picture().save(whole, format, exif=exif, dpi=(72, 72))
-    assert whole.getvalue().count(header := b"MM\0*\0\0\0\x08") == 1
+    header = b"MM\0*\0\0\0\x08"
+    assert whole.getvalue().count(header) == 1
     Path("broken").write_bytes(whole.getvalue().replace(header, damage))
     assert difference("broken", picture()) < 3
 
@@ -281,6 +284,18 @@ def test_unreadable_files_are_named_for_their_cause(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(ImageError, match=cause):
             load_image(name, SIZE)
+
+
+def test_folders_deeper_than_python_recurses():
+    folders = ["d/" * depth for depth in range(1, 1101)]
+    try:
+        for folder in folders:
+            os.mkdir(folder)
+        picture().save(deep := f"{folders[-1]}x.png")
+        assert list(find_images("d")) == [deep]
+        assert Domain(Path("d"), print).class_folders().labels == {os.path.abspath(deep): "d"}
+    finally:
+        subprocess.run(["rm", "-rf", "d"], check=True)  # Pytest's own cleaning would recurse.
 
 
 def test_finding_images_passes_over_litter_and_loops_and_reports_the_rest(tmp_path):

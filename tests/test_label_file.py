@@ -1,4 +1,6 @@
 import os
+import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 
 from bvcr import BvcrError, Prediction
 from bvcr.results import Columns, write_file
-from bvcr.train.data.label_file import read_label_file
+from bvcr.train.data.label_file import LabelSheet, read_label_file
+from helpers import touch
 
 
 def read(content, *folders):
@@ -32,6 +35,13 @@ EXPECTED = {"pics/a.png": "cat", "pics/é b.png": "sea lion"}
         'sep=,\r"path", "label",note\r pics/a.png , cat,"a, b"\r'
         '"pics/é b.png","sea lion"\rpics/unsure.png,,\r',
         "path,label\npics/a.png,cat\npath,label\npics/é b.png,sea lion\n./pics/a.png,Cat\n",
+        "filename,class\npics/a.png,cat\npics/é b.png,sea lion\n",
+        "File Name,class,label\npics/a.png,0,cat\npics/é b.png,1,sea lion\n",
+        "id,label\npics/a,cat\né b,sea lion\n",
+        "choice,id,image\ncat,1,/data/upload/3/0a1b2c3d-a.png\n"
+        "sea lion,2,/data/local-files/?d=pics/%C3%A9%20b.png\n",
+        "filename, cat, sea lion, dog\na.png, 1, 0, 0\né b.png, 0, 1, 0\nunsure.png, 0, 0, 0\n",
+        "Marks\n;image;sea lion;cat;note\n0;a;0.0;1.0;x\n1;é b;TRUE;;\n",
     ],
 )
 def test_as_spreadsheets_save_it(content):
@@ -56,6 +66,10 @@ def test_paths_may_start_from_the_target_folder():
         ("path,label\npics/a.png,cat, small", "line 2: more cells"),
         ('path,label\npics/a.png,"cat\npics/é b.png,dog\n', "quote"),
         ("path,label,label\npics/a.png,cat,dog", "repeats"),
+        ("path,class,choice\npics/a.png,cat,dog", "could be in 'class' or 'choice'"),
+        ("image,cat,dog\npics/a.png,1,1", "line 2: both cat and dog"),
+        ("image,cat,dog\na,1,0\na,1,0\na,0,x", "line 4: 'x' under dog"),
+        ("image,width,height\npics/a.png,640,480", "no header row"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(content, cause):
@@ -67,6 +81,59 @@ def test_a_path_that_fits_two_files_is_refused():
     Path("a.png").touch()
     with pytest.raises(BvcrError, match="could be"):
         read("path,label\na.png,cat", Path("pics"))
+
+
+@pytest.mark.parametrize("other", ["pics/a.jpg", "more/a.png"])
+def test_a_name_with_no_extension_must_fit_one_picture(other):
+    touch("pics/a.txt")
+    assert read("path,label\na,cat") == {"pics/a.png": "cat"}
+    touch(other)
+    with pytest.raises(BvcrError, match="could be"):
+        read("path,label\na,cat")
+
+
+def test_saved_labels_survive_a_move_a_copy_and_a_spreadsheet(monkeypatch):
+    touch("here/field/José/1.png", "here/field/2.png")
+    field = Path("here/field").absolute()
+    Path("here/old.csv").write_text(f"path,label\n{field}/José/1.png,cat\n")
+    LabelSheet(Path("here/sheets/new.csv"), [field]).save({f"{field}/José/1.png": {"label": "cat"}})
+    assert Path("here/sheets/new.csv").read_text() == "\ufeffpath,label\n../field/José/1.png,cat\n"
+    LabelSheet(Path("here/plain.csv"), [field]).save({f"{field}/2.png": {"label": "dog"}})
+    assert Path("here/plain.csv").read_text() == "path,label\nfield/2.png,dog\n"
+
+    there = Path("here").rename("there").absolute()
+    monkeypatch.chdir(shutil.copytree(there, "copy"))
+    for name in ("old.csv", "sheets/new.csv"):
+        assert read_label_file(there / name, [there / "field"]) == {f"{there}/field/José/1.png": "cat"}
+    assert read_label_file(there / "plain.csv", [there / "field"]) == {f"{there}/field/2.png": "dog"}
+
+
+def test_a_full_path_to_another_folder_is_not_taken_for_the_targets_image():
+    with pytest.raises(BvcrError, match="there is no file"):
+        read("path,label\n/gone/studio/a.png,cat", Path("pics"))
+
+
+def test_other_headers_are_saved_to_but_a_one_hot_table_is_not():
+    read("filename;class\npics/a.png;dog\n")
+    LabelSheet(Path("labels.csv")).save({path: {"label": label} for path, label in EXPECTED.items()})
+    assert (
+        Path("labels.csv").read_text("utf-8-sig") == "filename;class\npics/a.png;cat\npics/é b.png;sea lion\n"
+    )
+    read(table := "image,cat,dog\npics/a.png,1,0\n")
+    with pytest.raises(BvcrError, match="can only be read"):
+        LabelSheet(Path("labels.csv")).save({"pics/a.png": {"label": "dog"}})
+    assert Path("labels.csv").read_text() == table
+
+
+@pytest.mark.parametrize("filler", ["\n", ",\n", "x\n"])
+def test_rows_with_no_label_take_no_memory(filler):
+    content = f"path,label\n{filler * 100_000}pics/a.png,cat".encode()
+    tracemalloc.start()
+    try:
+        assert read(content) == {"pics/a.png": "cat"}
+        assert tracemalloc.get_traced_memory()[1] < 5 * len(content)
+    finally:
+        tracemalloc.stop()
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -1,9 +1,13 @@
+import functools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -132,12 +136,80 @@ def test_a_full_gpu_is_not_taken_for_a_damaged_model(monkeypatch):
         Classifier(device="cuda")
 
 
+def test_a_gpu_whose_first_batch_fails_gives_way_to_the_cpu(domains, monkeypatch):
+    expected, create = invoke(domains, "--device=cpu").stdout, runtime._create
+
+    def without_cudnn(path, use_cuda, threads):
+        session = create(path, False, threads)
+        if use_cuda:
+            session.get_providers = lambda: [runtime._CUDA]
+            session.io_binding = Mock()
+            session.run = session.run_with_iobinding = Mock(side_effect=Exception("libcudnn.so.9 is missing"))
+        return session
+
+    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(runtime, "_create", without_cudnn)
+    monkeypatch.setattr(runtime.ort, "get_available_providers", lambda: [runtime._CUDA])
+    monkeypatch.setattr(runtime.ort, "OrtValue", Mock())
+    result = invoke(domains)
+    assert (result.exit_code, result.stdout) == (0, expected)
+    assert all(said in result.stderr for said in ("Using the CPU", "libcudnn.so.9", "on cpu"))
+    with pytest.raises(BvcrError, match=r"CUDA was asked for.*libcudnn"):
+        Classifier(device="cuda")
+
+
+def test_a_model_whose_answers_are_not_numbers_is_an_error(domains):
+    model = onnx.load("model.onnx")
+    weights = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    weights.raw_data = b"\xff" * len(weights.raw_data)
+    onnx.save(model, "model.onnx")
+    result = invoke(domains, "--min-confidence=0.5", "--output=out.csv", "--sort-into=sorted")
+    assert result.exit_code == 1
+    assert "model.onnx is damaged" in result.stderr
+    assert not [*Path().glob("*.csv"), *Path("sorted").iterdir()]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_output_replaces_only_what_it_wrote_itself(domains, name):
+    output, flags = Path(name), [domains / "field/red", f"--output={name}"]
+    output.touch()
+    assert [invoke(*flags, f"--top-k={k}").exit_code for k in (1, 2, 3)] == [0, 0, 0]
+    assert "label_3" in output.read_text()
+    corrected = output.read_text().replace(",red,", ",blue,", 1).replace('"red"', '"blue"', 1)
+    for labels in (corrected, "path,label\na.png,cat\n", "a.png cat\n"):
+        output.write_text(labels)
+        result = invoke(*flags)
+        assert (result.exit_code, output.read_text()) == (1, labels)
+        assert "may hold your labels" in result.stderr
+        assert "Classifying" not in result.stderr
+
+
+def test_labels_that_are_saved_while_it_runs_are_kept(domains, monkeypatch):
+    monkeypatch.setattr(Classifier, "stream", lambda *_, **__: Path("out.csv").write_text("mine") * [])
+    assert invoke(domains, "--output=out.csv").exit_code == 1
+    assert Path("out.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_stop_leaves_no_draft(domains, number):
+    arguments = [script("bvcr-predict"), *[domains] * 200, "--output=out.csv"]
+    default = functools.partial(signal.signal, number, signal.SIG_DFL)
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=default) as process:
+        while not list(Path().glob(".*.part")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(number)
+        assert "Traceback" not in process.stderr.read()
+    assert (process.returncode, os.listdir()) == (128 + number, ["model.onnx"])
+
+
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
         ({}, "not one that bvcr-export wrote"),
         ({"bvcr": '{"format_version": 2}'}, "version 2"),
         ({"bvcr": "["}, "damaged"),
+        ({"bvcr": '{"format_version": 1, "classes": "abc", "image_size": 32, "provenance": {}}'}, "damaged"),
     ],
 )
 def test_a_foreign_or_newer_model_is_refused_by_name(metadata, message):

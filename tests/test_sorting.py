@@ -1,20 +1,26 @@
 """bvcr-predict --sort-into"""
 
+import errno
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from bvcr import Prediction
+from bvcr import BvcrError, Prediction
 from bvcr.cli.predict import main
-from bvcr.sorting import copy_to_class
-from helpers import COLOURS, parse_csv, save_noisy
+from bvcr.folders import find_images
+from bvcr.sorting import Sorter
+from helpers import COLOURS, flat_pile, parse_csv, read_csv, save_noisy, train_tiny
 
 
 def contents(folder):
     return {
-        str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()
+        str(file.relative_to(folder)): file.read_bytes()
+        for file in Path(folder).rglob("*")
+        if file.is_file() and not file.name.startswith(".bvcr-")
     }
 
 
@@ -57,7 +63,99 @@ def test_nothing_is_overwritten_and_a_second_sorting_adds_nothing(model_file):
 @pytest.mark.parametrize("label", ["..", "../up", "/root", "a/b", "_uncertain", "c:\\d"])
 def test_a_class_name_is_one_folder_inside_the_output(label):
     image = save_noisy(Path("image.png"), COLOURS["red"], 0)
-    copy_to_class(Prediction(str(image), ((label, 0.9),)), Path("a/out"), 0.5)
+    Sorter(Path("a/out"), [label], 0.5).place(Prediction(str(image), ((label, 0.9),)))
     (copy,) = Path("a").rglob("*.png")
     assert copy.parent.parent == Path("a/out")
     assert copy.parent.name != "_uncertain"
+
+
+def sort(root, answers, confidence=0.9):
+    sorter = Sorter(Path(root), list(COLOURS), 0.5)
+    for path, label in answers.items():
+        sorter.place(Prediction(str(path), ((label, confidence),)))
+    return sorter
+
+
+def test_sorting_again_moves_its_own_copies_and_none_that_a_person_placed():
+    for seed, name in enumerate(["a", "b", "c", "d/a"]):
+        save_noisy(Path(f"pile/{name}.png"), COLOURS["red"], seed)
+    files = sorted(Path("pile").rglob("*.png"))
+    sort("out", dict.fromkeys(files, "red"), confidence=0.1)
+    Path("out/green").mkdir()
+    Path("out/_uncertain/red/b.png").rename("out/green/b.png")
+    Path("out/_uncertain/red/c.png").write_text("retouched")
+    assert sort("out", dict.fromkeys(files, "blue")).left_in_place == 1
+    found = contents("out")
+    assert (found.pop("green/b.png"), found.pop("_uncertain/red/c.png")) == (
+        files[1].read_bytes(),
+        b"retouched",
+    )
+    assert {Path(name).parent.name for name in found} == {"blue"}
+    assert sorted(found.values()) == sorted(files[index].read_bytes() for index in (0, 2, 3))
+
+
+def test_a_kill_in_mid_copy_leaves_no_half_photo_and_the_next_sorting_finishes(model_file):
+    photo = save_noisy(Path("pile/a.png"), COLOURS["red"], 0).read_bytes()
+    program = (
+        "import os, shutil; from bvcr.cli.predict import main;"
+        "shutil.copyfile = lambda a, b: (b.write_bytes(a.read_bytes()[:999]), os._exit(9)); main()"
+    )
+    arguments = ["pile", f"--model={model_file}", "--sort-into=out", "--min-confidence=0"]
+    assert subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True).returncode == 9
+    assert not list(find_images("out"))
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert contents("out") == {"red/a.png": photo}
+
+
+def test_a_failed_copy_costs_neither_the_others_nor_the_table(domains, model_file, monkeypatch):
+    copy = shutil.copyfile
+
+    def failing(source, into):
+        if source.name == "red3.png":
+            raise OSError(errno.EIO, "Input/output error")
+        copy(source, into)
+
+    monkeypatch.setattr(shutil, "copyfile", failing)
+    flags = [f"--model={model_file}", "--sort-into=out", "--output=all.csv"]
+    result = CliRunner().invoke(main, [str(domains / "field"), *flags])
+    assert (result.exit_code, len(read_csv("all.csv")), len(contents("out"))) == (1, 90, 89)
+    assert "red3.png: Input/output error" in result.stderr
+
+
+@pytest.mark.parametrize("into", ["pile", "pile/sorted"])
+def test_guesses_sorted_into_the_target_are_neither_labels_nor_more_images(domains, model_file, into):
+    flat_pile(domains / "field", Path("pile"))
+    options = {"source": domains / "studio", "target": "pile"}
+    before = train_tiny(**options, shots=0)
+    for threshold in (1, 0):
+        flags = [f"--model={model_file}", f"--sort-into={into}", f"--min-confidence={threshold}"]
+        assert len(parse_csv(CliRunner().invoke(main, ["pile", *flags]).stdout)) == 90
+    Path(into, "red/red0.png").rename(Path(into, "blue/red0.png"))
+    after = train_tiny(**options, shots=0)
+    assert after.metrics["accuracy"] is None
+    assert read_csv(after.predictions_file) == read_csv(before.predictions_file)
+    with pytest.raises(BvcrError, match="no labels to draw"):
+        train_tiny(**options, shots=3)
+    for original in Path("pile").glob("*.png"):
+        original.unlink()
+    images = train_tiny(**options, shots=0).metrics["images"]
+    assert (images["pool"], images["scored"]) == (90, 0)
+
+
+def test_sorting_among_real_class_folders_leaves_their_labels(own_domains):
+    field = own_domains / "field"
+    before = contents(field)
+    assert sort(field, dict.fromkeys(field.glob("red/*"), "blue")).left_in_place == 30
+    assert contents(field) == before
+    sort(field / "sorted", dict.fromkeys(field.glob("red/*"), "blue"))
+    metrics = train_tiny(data=own_domains).metrics
+    assert (metrics["images"]["pool"], metrics["images"]["scored"], metrics["accuracy"]) == (81, 81, 100)
+
+
+def test_a_sorting_with_no_record_is_known_by_its_uncertain_folder(domains):
+    flat_pile(domains / "field", Path("pile"))
+    shutil.copytree(domains / "field", "pile/sorted")
+    Path("pile/sorted/_uncertain").mkdir()
+    Path("pile/sorted/red").rename("pile/sorted/_uncertain/red")
+    images = train_tiny(source=domains / "studio", target="pile", shots=0).metrics["images"]
+    assert (images["pool"], images["scored"]) == (90, 0)

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 
 from bvcr import BvcrError
@@ -11,7 +12,8 @@ from bvcr.train.backbones import load_backbone
 from bvcr.train.feeds import CachedViews
 from bvcr.train.fitting import check_not_collapsed
 from bvcr.train.recipes import resolve_settings
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.tensor_files import read_tensors, write_tensors
+from bvcr_export import export
 from helpers import (
     COLOURS,
     command,
@@ -106,6 +108,26 @@ def test_the_papers_backbones_build(name, width):
     assert load_backbone(name, 64, "all", pretrained=False).width == width
 
 
+@pytest.mark.parametrize("prefix", ["timm/", "hf-hub:timm/", "https://huggingface.co/timm/"])
+def test_a_backbone_may_be_named_as_the_hub_spells_it(prefix):
+    assert resolve_settings({"backbone": f"{prefix}resnet18.a1_in1k"}, "cpu").backbone == "resnet18.a1_in1k"
+
+
+@pytest.mark.parametrize("name", ["vit_small_patch32_224", "deit_tiny_distilled_patch16_224"])
+def test_other_vits_train_and_export_with_timms_own_features(own_domains, name):
+    for path in own_domains.glob("*/*/*[0-9][0-9].png"):
+        path.unlink()
+    torch.manual_seed(0)
+    network = timm.create_model(name, num_classes=0).eval()
+    write_tensors(weights := Path("weights.safetensors"), network.state_dict())
+    backbone = load_backbone(name, 224, 0, pretrained=True, weights=weights)
+    pixels = torch.randint(256, (2, 224, 224, 3))
+    torch.testing.assert_close(backbone.trunk(pixels), network(backbone.trunk[0](pixels)))
+    run = train_tiny(data=own_domains, backbone=name, weights=weights, image_size=224)
+    assert run.metrics["accuracy"] > 90
+    assert export("model.onnx", run, quiet=True).largest_difference < 1e-4
+
+
 def test_cutting_a_backbone_does_not_change_its_features():
     pixels = torch.randint(256, (2, 32, 32, 3))
     cuts = [
@@ -163,6 +185,7 @@ def test_one_class_for_the_whole_pool_is_a_collapse_unless_the_baseline_agrees()
         ({"threshold": 90}, "threshold = 90"),
         ({"steps": 0}, "steps = 0"),
         ({"backbone": "resnet3"}, "Unknown backbone.*Similar"),
+        ({"backbone": "resnet18.a1_in1"}, "no weights tagged 'a1_in1'.*resnet18.a1_in1k"),
         ({"backbone": "test_resnet"}, "does not hold weights for test_resnet"),
         ({"weights": "absent.safetensors"}, "no file"),
         ({"config": "absent.toml"}, "Cannot read the settings"),

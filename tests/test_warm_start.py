@@ -105,3 +105,11 @@ def test_errors_are_discounted_only_for_labels_that_are_harder_than_chance_allow
     assert pool_error(0.6, pool[::50] + 0.01, pool) == pool_error(0.6, pool[:20], pool) == 0.6
     assert pool_error(0.6, torch.full((20,), 0.4), pool) == pytest.approx(0.15)
     assert pool_error(0.9, torch.full((20,), 0.2), pool) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize("count", [1, 2, 60, 61, 62])
+def test_a_small_pool_with_no_labels(own_domains, count):
+    for path in sorted(own_domains.glob("field/*/*"), key=lambda path: path.stem[-1])[count:]:
+        path.unlink()
+    metrics = train_tiny(data=own_domains, shots=0).metrics
+    assert (metrics["images"]["pool"], metrics["accuracy"]) == (count, 100)

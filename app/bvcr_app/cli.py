@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, model_option, require_extra
+from bvcr.cli.common import Command, config_option, device_option, model_option, once, require_extra
 from bvcr.errors import UsageError
 
 
@@ -16,15 +16,19 @@ from bvcr.errors import UsageError
 @device_option
 @click.option(
     "--source",
-    metavar="DOMAIN|DIR",
+    metavar="DOMAIN|DIR|CSV",
     multiple=True,
     help="Labelled images. With --target, turns on labelling.",
 )
-@click.option("--target", metavar="DOMAIN|DIR", help="The images to label and adapt to.")
+@click.option(
+    "--target", metavar="DOMAIN|DIR", multiple=True, help="The images to label and adapt to. Repeatable."
+)
 @click.option(
     "--labeled",
     type=click.Path(path_type=Path),
-    default="labels.csv",
+    multiple=True,
+    callback=once,
+    default=["labels.csv"],
     show_default=True,
     help="Where labels are kept.",
 )

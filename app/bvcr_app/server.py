@@ -3,8 +3,8 @@
 import ipaddress
 import os
 import secrets
-import signal
 import tempfile
+import urllib.request
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -30,7 +30,7 @@ def serve(
     port: int | None,
     device: str,
     source: Sequence[str],
-    target: str | None,
+    target: Sequence[str],
     labeled: Path,
     config: str | None,
 ) -> None:
@@ -48,7 +48,9 @@ def serve(
         if not password:
             # Else a web page could point its own name at this machine, and read the user's images.
             guards.append(Middleware(TrustedHostMiddleware, ["localhost", "127.0.0.1", "[::1]", host]))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if served.classifier and served.classifier.fallback:
+        Reporter().say(served.classifier.fallback)
+    _reach_directly(host)
     with tempfile.TemporaryDirectory(prefix="bvcr-app-") as scratch:
         os.environ["GRADIO_TEMP_DIR"] = scratch
         page = build_page(served, studio, Path(scratch))
@@ -82,6 +84,14 @@ def serve(
         what = f"{model} on {served.classifier.device}" if served.classifier else "the labelling page"
         Reporter().say(f"Serving {what} at {url} (Ctrl-C stops it)")
         page.block_thread()
+
+
+def _reach_directly(host: str) -> None:
+    """Gradio calls its own server as it starts, which must not go through a proxy."""
+    earlier = urllib.request.getproxies_environment().get("no", "")
+    if earlier.strip() != "*":
+        hosts = [earlier, "localhost", "127.0.0.1", host.strip("[]")]
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, hosts))
 
 
 def _asset(name: str) -> str:

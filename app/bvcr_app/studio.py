@@ -69,7 +69,7 @@ class Status(Reporter):
 
 class Studio:
     def __init__(
-        self, served: Served, source: Sequence[str], target: str, labels: Path, config: str | None
+        self, served: Served, source: Sequence[str], target: Sequence[str], labels: Path, config: str | None
     ) -> None:
         if labels.suffix.lower() != ".csv" or served.file.suffix.lower() != ".onnx":
             raise UsageError("For labelling, --labeled must end in .csv and --model in .onnx.")
@@ -78,7 +78,7 @@ class Studio:
             data=None, source=source, target=target, shots=0, labeled=None, splits=None, reporter=reporter
         )
         listing = list_files(request, resolve_settings(gather_choices(config, {}), "cpu"), reporter)
-        self._options: dict[str, Any] = {"source": request.sources, "target": request.target}
+        self._options: dict[str, Any] = {"source": request.sources, "target": request.targets}
         self._options |= {"config": config, "device": served.device}
         self._served, self.file, self._source_classes = served, labels, set(listing.source.values())
         # The label file may name any path, and only the target's images are to be shown.
@@ -136,7 +136,7 @@ class Studio:
         self._start("Adapting…", self._adapt)
 
     def _sheet(self) -> LabelSheet:
-        return LabelSheet(self.file, self._request.image_folders)
+        return LabelSheet(self.file, self._request.targets)
 
     def _start(self, title: str, job: Callable[[], str]) -> None:
         """The job outlives the browser tab that asked for it."""

@@ -9,6 +9,7 @@ from bvcr.cli.common import (
     Command,
     config_option,
     device_option,
+    once,
     recipe_option,
     require_extra,
     weights_option,
@@ -20,6 +21,8 @@ from bvcr.errors import BvcrError
 @click.option(
     "--data",
     metavar="DIR|NAME",
+    multiple=True,
+    callback=once,
     required=True,
     help="A root of domains, or office31, office-home, domainnet or pacs.",
 )

@@ -1,6 +1,11 @@
 """What all commands share: options, and failures without a traceback."""
 
 import importlib.util
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +18,35 @@ _EXTRAS = {
     "app": ("gradio",),
 }
 
+
+def once(_context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """For a `multiple` option that takes one value. Click alone would keep the last, in silence."""
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{option.opts[0]} can be given only once.")
+    return values[0] if values else None
+
+
 device_option = click.option(
     "--device",
     type=click.Choice(["auto", "cuda", "cpu"]),
     default="auto",
     help="Default: CUDA where it works, else the CPU.",
 )
-config_option = click.option("--config", metavar="FILE.toml", help="Any training setting. Flags win over it.")
+config_option = click.option(
+    "--config",
+    metavar="FILE.toml",
+    multiple=True,
+    callback=once,
+    help="Any training setting. Flags win over it.",
+)
+new_class_option = click.option(
+    "--new-class",
+    "new_classes",
+    metavar="NAME",
+    multiple=True,
+    callback=lambda _context, _option, names: names or None,
+    help="Take NAME as a class, though it looks like a mistake. Repeatable.",
+)
 recipe_option = click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
 weights_option = click.option(
     "--weights", metavar="FILE", help="The backbone's weights, instead of a download."
@@ -33,6 +60,23 @@ model_option = click.option(
 )
 
 
+class _Stopped(KeyboardInterrupt):
+    """Holds the signal's number. It unwinds as Ctrl-C does, which removes drafts and says how to resume."""
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+                if signal.getsignal(number) == signal.SIG_DFL:  # nohup, for one, has chosen otherwise.
+                    undo.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
 class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -43,7 +87,11 @@ class Command(click.Command):
         from bvcr.console import printable
 
         try:
-            return super().invoke(ctx)
+            with _stopping_cleanly(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="PIL")  # Of broken metadata, which does no harm.
+                return super().invoke(ctx)
+        except _Stopped as stop:
+            ctx.exit(128 + stop.args[0])
         except UsageError as error:
             raise click.UsageError(printable(str(error)), ctx) from error
         except BrokenPipeError:

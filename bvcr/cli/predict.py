@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bvcr.results import Columns
 
 _ROWS_IN_A_TABLE = 1000
+_FAILED_COPIES_SHOWN = 10
 
 
 @click.command(cls=Command)
@@ -45,43 +46,55 @@ def main(
 ) -> None:
     """Classify image files, and the images at any depth in folders.
 
-    Prints a table on a terminal and CSV in a pipe. Exits with 1 if any file could not be read.
+    Prints a table on a terminal and CSV in a pipe. Exits with 1 if any file could not be read or copied.
     """
     from bvcr.classifier import Classifier
     from bvcr.console import Reporter
     from bvcr.folders import describe_passed_over, find_images
+    from bvcr.own_output import replacing_own, require_replaceable
     from bvcr.results import UNCERTAIN_BELOW, Columns, write_csv, write_file
-    from bvcr.sorting import copy_to_class, without_copies
+    from bvcr.sorting import Sorter, without_copies
 
-    if output and output.suffix.lower() not in (".csv", ".jsonl"):
-        raise UsageError(f"--output must end in .csv or .jsonl, and {output} does not.")
+    if output:
+        if output.suffix.lower() not in (".csv", ".jsonl"):
+            raise UsageError(f"--output must end in .csv or .jsonl, and {output} does not.")
+        require_replaceable(output)
     others: list[str] = []
-    files = [
-        file for path in paths for file in without_copies(find_images(path, others.append), path, sort_into)
-    ]
+    files: list[str] = []
+    for path in paths:
+        found = list(find_images(path, others.append))
+        files += without_copies(found, path, sort_into) if sort_into else found
     if sort_into and min_confidence is None:
         min_confidence = UNCERTAIN_BELOW
     classifier = Classifier(model, device=device, batch_size=batch_size, workers=len(files) or None)
     reporter = Reporter()
+    if classifier.fallback:
+        reporter.say(classifier.fallback)
     if others:
         reporter.say(describe_passed_over(others))
     if not files:
         raise BvcrError(f"No images in {', '.join(paths)}.")
+    sorter = Sorter(sort_into, classifier.classes, min_confidence or 0) if sort_into else None
     reporter.say(f"Classifying {len(files)} image(s) with {model} on {classifier.device}.")
 
-    failures = 0
+    unread = uncopied = 0
 
     def predictions() -> Iterator["Prediction"]:
-        nonlocal failures
+        nonlocal unread, uncopied
         for prediction in reporter.track(classifier.stream(files, top_k=top_k), "Classifying", len(files)):
-            failures += prediction.error is not None
-            if sort_into:
-                copy_to_class(prediction, sort_into, min_confidence or 0)
+            unread += prediction.error is not None
+            try:
+                if sorter:
+                    sorter.place(prediction)
+            except BvcrError as error:
+                uncopied += 1
+                if uncopied <= _FAILED_COPIES_SHOWN:
+                    reporter.say(str(error))
             yield prediction
 
     columns = Columns(min(top_k, len(classifier.classes)), min_confidence)
     if output:
-        write_file(predictions(), output, columns)
+        write_file(predictions(), output, columns, replacing_own)
         reporter.say(f"Wrote {output}")
     elif sys.stdout.isatty():
         _print_table(predictions(), columns)
@@ -90,10 +103,21 @@ def main(
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         write_csv(predictions(), sys.stdout, columns)
         sys.stdout.flush()
-    if sort_into:
-        reporter.say(f"Copied {len(files) - failures} image(s) into {sort_into}")
-    if failures:
-        raise BvcrError(f"{failures} of {len(files)} file(s) could not be read: see the error column.")
+    if sorter:
+        reporter.say(
+            f"Sorted {len(files) - unread - uncopied - sorter.left_in_place} image(s) into {sort_into}"
+        )
+        if sorter.left_in_place:
+            reporter.say(
+                f"Left {sorter.left_in_place} image(s) that are in another folder there already, "
+                "since that may be your own choice."
+            )
+    problems = {
+        f"{unread} of {len(files)} file(s) could not be read: see the error column.": unread,
+        f"{uncopied} image(s) were classified but not copied. Run this again to copy them.": uncopied,
+    }
+    if unread or uncopied:
+        raise BvcrError(" ".join(message for message, count in problems.items() if count))
 
 
 def _print_table(predictions: Iterator["Prediction"], columns: "Columns") -> None:

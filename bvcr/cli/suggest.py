@@ -4,18 +4,28 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, require_extra, weights_option
+from bvcr.cli.common import (
+    Command,
+    config_option,
+    device_option,
+    new_class_option,
+    once,
+    require_extra,
+    weights_option,
+)
 
 
 @click.command(cls=Command)
 @click.option(
     "--source",
-    metavar="DOMAIN|DIR",
+    metavar="DOMAIN|DIR|CSV",
     multiple=True,
-    help="Labelled images, a folder for each class. Repeatable.",
+    help="Labelled images: class folders or a label file. Repeatable.",
 )
-@click.option("--target", metavar="DOMAIN|DIR", help="The images to choose from.")
-@click.option("--data", metavar="DIR|NAME", help="A root of domains, as for bvcr-train.")
+@click.option("--target", metavar="DOMAIN|DIR", multiple=True, help="The images to choose from. Repeatable.")
+@click.option(
+    "--data", metavar="DIR|NAME", multiple=True, callback=once, help="A root of domains, as for bvcr-train."
+)
 @click.option("--run", metavar="DIR", help="Choose the next batch for this run, from its images and labels.")
 @click.option("--count", type=click.IntRange(min=1), help="Default: 3 for each class.")
 @click.option(
@@ -25,6 +35,7 @@ from bvcr.cli.common import Command, config_option, device_option, require_extra
     show_default=True,
     help="If it exists, it is added to.",
 )
+@new_class_option
 @click.option("--backbone", metavar="NAME", help="Default: dinov2-s.")
 @weights_option
 @click.option("--image-size", type=int, help="Default: 224.")

@@ -8,6 +8,8 @@ from bvcr.cli.common import (
     Command,
     config_option,
     device_option,
+    new_class_option,
+    once,
     recipe_option,
     require_extra,
     weights_option,
@@ -16,26 +18,41 @@ from bvcr.cli.common import (
 
 @click.command(cls=Command)
 @click.option(
-    "--target", metavar="DOMAIN|DIR", help="The images to adapt to. A folder may be flat and unlabelled."
+    "--target",
+    metavar="DOMAIN|DIR",
+    multiple=True,
+    help="The images to adapt to. A folder may be flat and unlabelled. Repeatable.",
 )
 @click.option(
     "--source",
-    metavar="DOMAIN|DIR",
+    metavar="DOMAIN|DIR|CSV",
     multiple=True,
-    help="Labelled images, a folder for each class. Repeatable. Default: the root's other domains.",
+    help="Labelled images: class folders or a label file. Repeatable. Default: the root's other domains.",
 )
 @click.option(
     "--data",
     metavar="DIR|NAME",
+    multiple=True,
+    callback=once,
     help="A root of domains, or office31, office-home, domainnet or pacs. Default: ./data, else a sample.",
 )
 @click.option(
-    "--labeled", metavar="DIR|CSV", help="Labelled target images: class folders, or a CSV of path,label."
+    "--labeled",
+    metavar="DIR|CSV",
+    multiple=True,
+    help="Labelled target images: class folders, or a CSV of path,label. Repeatable.",
 )
+@new_class_option
 @click.option(
     "--shots", type=int, help="Draw this many labels for each class from the target's folders. Default: 3."
 )
-@click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists, to take the split from.")
+@click.option(
+    "--splits",
+    metavar="DIR",
+    multiple=True,
+    callback=once,
+    help="A folder of standard SSDA lists, to take the split from.",
+)
 @recipe_option
 @click.option(
     "--method",

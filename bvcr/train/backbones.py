@@ -1,6 +1,7 @@
 """Pretrained networks by name, and where they are cut into a trunk and branches."""
 
-import logging
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from bvcr.errors import BvcrError, UsageError
+from bvcr.logs import only_errors_from
+from bvcr.train.data.names import near_miss
 
 # The weights that the paper used. timm's bare "resnet34" has newer ones.
 _ALIASES = {
@@ -23,6 +26,8 @@ _ALIASES = {
     "vgg16": "vgg16.tv_in1k",
     "vgg-16": "vgg16.tv_in1k",
 }
+_SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, IndexError)
+_HUB_PREFIX = re.compile(r"^(hf[-_]hub:|(https://)?(huggingface|hf)\.co/)?timm/")
 
 
 class Normalise(nn.Module):
@@ -83,21 +88,19 @@ class Backbone:
     trunk: nn.Module
     upper: nn.Module
     width: int
-    takes_any_size: bool
+    takes_half_size: bool
 
 
 def canonical_name(name: str) -> str:
-    return _ALIASES.get(name.lower(), name.lower())
+    name = _HUB_PREFIX.sub("", name.strip().lower())
+    return _ALIASES.get(name, name)
 
 
 def load_backbone(
     name: str, image_size: int, tuned_blocks: int | str, *, pretrained: bool, weights: Path | None = None
 ) -> Backbone:
     """Without `pretrained` the weights are random, for a run's own to be loaded over them."""
-    if name != "alexnet" and (":" in name or not timm.is_model(name)):
-        similar = timm.list_models(f"*{name[:6]}*", pretrained=True)[:5]
-        hint = f" Similar: {', '.join(similar)}." if similar else ""
-        raise UsageError(f"Unknown backbone '{name}': use alexnet or a model name from timm.{hint}")
+    _check_name(name, needs_download=pretrained and not weights)
     if weights and not weights.is_file():
         raise UsageError(f"--weights: there is no file {weights}.")
     try:
@@ -118,17 +121,47 @@ def load_backbone(
     config = getattr(network, "pretrained_cfg", {})
     normalise = Normalise(config.get("mean", IMAGENET_DEFAULT_MEAN), config.get("std", IMAGENET_DEFAULT_STD))
     try:
-        with torch.no_grad():
-            width = network.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    except (RuntimeError, AssertionError) as error:
+        width = _width(network, image_size)
+    except _SIZE_ERRORS as error:
         raise UsageError(f"{name} cannot take --image-size {image_size}: {error}") from error
-    any_size = getattr(network, "dynamic_img_size", False) or not config.get("fixed_input_size")
+    takes_half_size = False
+    if getattr(network, "dynamic_img_size", False) or not config.get("fixed_input_size"):
+        with suppress(*_SIZE_ERRORS):  # Patches of 32 do not divide 112.
+            takes_half_size = _width(network, image_size // 2) == width
     lower, upper = _cut(network, tuned_blocks, name)
-    return Backbone(nn.Sequential(normalise, lower), upper, width, any_size)
+    return Backbone(nn.Sequential(normalise, lower), upper, width, takes_half_size)
+
+
+def _check_name(name: str, *, needs_download: bool) -> None:
+    if name == "alexnet":
+        return
+    if ":" in name or not timm.is_model(name):
+        similar = timm.list_models(f"*{name[:6]}*", pretrained=True)[:5]
+        hint = f" Similar: {', '.join(similar)}." if similar else ""
+        raise UsageError(f"Unknown backbone '{name}': use alexnet or a model name from timm.{hint}")
+    architecture, dot, tag = name.partition(".")
+    published = timm.list_pretrained(f"{architecture}.*")
+    if dot and name not in timm.list_models(f"{architecture}.*", include_tags=True):
+        meant = near_miss(name, published, cutoff=0.9)
+        hint = f"Did you mean '{meant}'?" if meant else f"It has {', '.join(published) or 'none'}."
+        raise UsageError(f"timm's {architecture} has no weights tagged '{tag}'. {hint}")
+    if needs_download and not ((config := timm.get_pretrained_cfg(name)) and config.has_weights):
+        raise UsageError(
+            f"timm has no pretrained weights for {name}. Choose another, or pass --weights FILE."
+        )
+
+
+@torch.no_grad()
+def _width(network: nn.Module, image_size: int) -> int:
+    features = network.eval()(torch.zeros(1, 3, image_size, image_size))
+    if not isinstance(features, Tensor) or features.ndim != 2:
+        raise UsageError("This backbone does not give one vector for each image. Choose another.")
+    return features.shape[1]
 
 
 def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, nn.Module]:
-    reads_class_token = isinstance(network, VisionTransformer) and network.global_pool == "token"
+    # A subclass may read other tokens too, as a distilled DeiT does.
+    reads_class_token = type(network) is VisionTransformer and network.global_pool == "token"
     if reads_class_token and type(last := network.blocks[-1]) is Block:
         network.blocks[-1] = _ClassTokenBlock(last)
     if isinstance(tuned_blocks, str):
@@ -137,7 +170,7 @@ def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, n
         return network, nn.Identity()
     if not reads_class_token:
         raise UsageError(
-            f"Only a ViT with a class token can be tuned in part. For {name}, use --recipe fast or paper."
+            f"Only a ViT with one class token can be tuned in part. For {name}, use --recipe fast or paper."
         )
     if tuned_blocks > len(network.blocks):
         raise UsageError(f"tuned_blocks is {tuned_blocks}, but {name} has {len(network.blocks)} blocks.")
@@ -150,9 +183,8 @@ def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, n
     return _LowerBlocks(network), upper
 
 
+@only_errors_from("huggingface_hub", "timm")  # They warn of tokens, retries and unused weights.
 def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) -> nn.Module:
-    for library in ("huggingface_hub", "timm"):  # They warn of tokens, retries and unused classifier weights.
-        logging.getLogger(library).setLevel(logging.ERROR)
     options: dict[str, Any] = {}
     config = timm.get_pretrained_cfg(name)
     # Once downloaded, weights are read from disk: timm alone would call the hub on every run.

@@ -7,21 +7,38 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, reporter: Reporter) -> torch.device:
     if name not in ("auto", "cuda", "cpu"):
         raise UsageError(f"Unknown device {name!r}: use auto, cuda or cpu.")
     if name == "cuda" and not torch.cuda.is_available():
         raise BvcrError("CUDA was asked for, but PyTorch finds no CUDA device. Use --device cpu.")
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    if "LOCAL_RANK" in os.environ:  # torchrun starts a process for each GPU.
-        if int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
-            raise UsageError(f"torchrun started more processes than the {torch.cuda.device_count()} GPU(s).")
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    return torch.device("cuda", torch.cuda.current_device())
+    launched = "LOCAL_RANK" in os.environ  # torchrun starts a process for each GPU.
+    if launched and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
+        raise UsageError(f"torchrun started more processes than the {torch.cuda.device_count()} GPU(s).")
+    try:
+        if launched:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        device = torch.device("cuda", torch.cuda.current_device())
+        _run_a_batch(device)
+    except Exception as error:  # A missing library, a missing kernel and a full card each raise their own.
+        problem = f"PyTorch cannot use the GPU: {str(error).strip().splitlines()[0].rstrip('.')}."
+        if name == "cuda" or launched:  # The other processes would wait for this one's GPU.
+            raise BvcrError(f"{problem} Use --device cpu.") from error
+        reporter.say(f"{problem} Using the CPU.")
+        return torch.device("cpu")
+    return device
+
+
+def _run_a_batch(device: torch.device) -> None:
+    """CUDA counts as available even on a card for which this torch has no kernels."""
+    ones = torch.ones(2, 2, 8, 8, device=device)
+    (torch.conv2d(ones, ones).flatten(1) @ ones[:, :, 0, 0]).sum().item()
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

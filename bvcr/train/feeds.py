@@ -1,6 +1,8 @@
 """Feeds turn row numbers into the trunk's outputs for a view of those images."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Protocol
 
@@ -101,26 +103,43 @@ class CachedViews:
         """(views, images, ...) on the host, the original first. Computes what the cache lacks."""
         place, sharers = ranks.on_this_machine()
         if sharers > 1:
-            self._fill(store, digests[place::sharers], device, reporter)
+            share = set(digests[place::sharers])
+            deque(
+                self._fill(store, [share - self._cache.images(x) for x in self._views], device, reporter), 0
+            )
         ranks.wait_for_all()
-        self._fill(store, digests, device, reporter)
-        loaded = torch.empty(len(self._views), len(digests), *self._cache.read(ORIGINAL, digests[0]).shape)
-        for number, view in enumerate(self._views):
-            for row, digest in enumerate(digests):
-                loaded[number, row] = self._cache.read(view, digest)
+        rows_of = defaultdict(list)
+        for row, digest in enumerate(digests):
+            rows_of[digest].append(row)
+        missing: list[set[str]] = [set() for _ in self._views]
+
+        def outputs() -> Iterator[tuple[int, str, Tensor]]:
+            for (number, view), digest in itertools.product(enumerate(self._views), rows_of):
+                if (output := self._cache.read(view, digest)) is None:
+                    missing[number].add(digest)
+                else:
+                    yield number, digest, output
+            yield from self._fill(store, missing, device, reporter)
+
+        loaded = torch.empty(0)
+        for number, digest, output in outputs():
+            if not len(loaded):
+                loaded = torch.empty(len(self._views), len(digests), *output.shape)
+            for row in rows_of[digest]:
+                loaded[number, row] = output
         return loaded
 
     def close(self) -> None:
         self._cache.close()
 
     def _fill(
-        self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
-    ) -> None:
+        self, store: ImageStore, missing: Sequence[set[str]], device: torch.device, reporter: Reporter
+    ) -> Iterator[tuple[int, str, Tensor]]:
+        """Computes and caches each view's `missing` digests, and yields (view number, digest, output)."""
         size = forward_batch_size(device)
         jobs = []
-        for number, view in enumerate(self._views):
-            missing = sorted(set(digests) - self._cache.images(view))
-            jobs += [(missing[start : start + size], number) for start in range(0, len(missing), size)]
+        for number, digests in enumerate(map(sorted, missing)):
+            jobs += [(digests[start : start + size], number) for start in range(0, len(digests), size)]
         jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
         if not jobs:
             return
@@ -132,7 +151,8 @@ class CachedViews:
         ):
             tracked = reporter.track(results, "Running the backbone", len(jobs))
             for (batch, number), outputs in zip(jobs, tracked, strict=True):
-                self._cache.write(self._views[number], dict(zip(batch, outputs, strict=True)))
+                self._cache.write(self._views[number], by_digest := dict(zip(batch, outputs, strict=True)))
+                yield from ((number, *item) for item in by_digest.items())
 
     @torch.no_grad()
     def _compute(

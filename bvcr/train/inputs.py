@@ -77,7 +77,7 @@ class ImageReader:
         settings = self._settings
         strong_count = max(settings.warm_start, 0 if settings.tuned_blocks else settings.cached_views)
         strong_size = settings.image_size
-        if self._backbone.takes_any_size and settings.image_size % (2 * _STRONG_SIZE_STEP) == 0:
+        if self._backbone.takes_half_size and settings.image_size % (2 * _STRONG_SIZE_STEP) == 0:
             strong_size //= 2
         return self._open(
             nn.Sequential(self._backbone.trunk, self._backbone.upper), strong_count, strong_size

@@ -143,8 +143,9 @@ def _make_optimizer(method: Method, settings: Settings, device: torch.device) ->
     shared: dict[str, Any] = {"weight_decay": settings.weight_decay, "fused": True}
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=settings.momentum, **shared)
-    # It warns that steps outside a graph may be slower, which is not so for the fused kernel.
-    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+    if device.type == "cuda":
+        # It warns that steps outside a graph may be slower, which is not so for the fused kernel.
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     return torch.optim.AdamW(
         groups, betas=(settings.momentum, 0.999), capturable=device.type == "cuda", **shared
     )

@@ -2,23 +2,26 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bvcr.train.data.classes import listed
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.task import Task
 from bvcr.train.run_folder import Run
 from bvcr.train.settings import Settings
 
 _SKIPS_SHOWN = 10
+_CLASSES_SHOWN = 400
 
 
 def opening(data: DataRequest, settings: Settings, task: Task, steps: int, device: str, run: Run) -> str:
     lines = [
         f"Source   {', '.join(map(_short, data.sources))}: {len(task.source)} images",
-        f"Target   {_short(data.target)}: {len(task.labelled)} labelled, {len(task.pool)} unlabelled",
-        f"Classes  {len(task.classes)}",
+        f"Target   {', '.join(map(_short, data.targets))}: "
+        f"{len(task.labelled)} labelled, {len(task.pool)} unlabelled",
+        *_classes(task),
         f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, "
         f"{settings.image_size} px, {steps} steps",
         f"Device   {device}",
@@ -29,6 +32,24 @@ def opening(data: DataRequest, settings: Settings, task: Task, steps: int, devic
     return "\n".join(lines)
 
 
+def _classes(task: Task) -> list[str]:
+    lines = [f"Classes  {len(task.classes)}: {listed(task.classes, _CLASSES_SHOWN)}"]
+    in_source = set(task.source.values())
+    if new := [name for label, name in enumerate(task.classes) if label not in in_source]:
+        lines.append(f"New      {len(new)} that only the labelled target has: {listed(new, len(new))}")
+    return lines
+
+
+def in_two_classes(pictures: Sequence[Mapping[str, str]]) -> str:
+    lines = [
+        "  " + " and ".join(f"{path} ({name})" for name, path in paths.items())
+        for paths in pictures[:_SKIPS_SHOWN]
+    ]
+    return "\n".join(
+        [f"{len(pictures)} picture(s) are in two classes, so one of the labels is wrong:", *lines]
+    )
+
+
 def skipped(failures: Mapping[str, str]) -> str:
     lines = [f"  {path}: {reason}" for path, reason in list(failures.items())[:_SKIPS_SHOWN]]
     return "\n".join(
@@ -37,7 +58,7 @@ def skipped(failures: Mapping[str, str]) -> str:
 
 
 def interrupted(run: Run) -> str:
-    return f"Stopped. To go on: bvcr-train --resume {shlex.quote(str(run.path))}"
+    return f"Stopped. To go on: {run.resume_command}"
 
 
 def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
@@ -66,7 +87,7 @@ def closing(data: DataRequest, metrics: Mapping[str, Any], run: Run) -> str:
         lines.append(f"Report: {run.report_file}")
     lines += [
         f"Next: bvcr-export model.onnx --run {shlex.quote(str(run.path))}",
-        f"Then: bvcr-predict {shlex.quote(_short(data.target))}",
+        f"Then: bvcr-predict {shlex.join(map(_short, data.targets))}",
     ]
     return "\n".join(lines)
 

@@ -4,9 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach())
+
+
+def _linear(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+
+
+def _helps() -> bool:
+    """The operators are private, so any release of torch may drop or change them."""
+    if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_f")):
+        return False
+    inputs, weight, bias = torch.arange(12.0).view(1, 3, 4), torch.arange(8.0).view(2, 4), torch.ones(2)
+    try:
+        return torch.allclose(_linear(inputs, _pack(weight), bias), F.linear(inputs, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class FastLinears(TorchFunctionMode):
@@ -14,17 +33,15 @@ class FastLinears(TorchFunctionMode):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        helps = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_f")
         self._packed = {
-            layer.weight: torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach())
-            for layer in network.modules()
-            if helps and isinstance(layer, nn.Linear) and layer.weight.is_cpu
+            layer.weight: _pack(layer.weight)
+            for layer in (network.modules() if _helps() else ())
+            if isinstance(layer, nn.Linear) and layer.weight.is_cpu
         }
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[1] in self._packed:
-            inputs, weight, bias = args
-            return torch.ops.mkldnn._linear_pointwise(inputs, self._packed[weight], bias, "none", [], "")
+            return _linear(args[0], self._packed[args[1]], args[2])
         return func(*args, **(kwargs or {}))

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from bvcr.train import messages, ranks
 from bvcr.train.backbones import load_backbone
 from bvcr.train.batches import Rows, schedule
 from bvcr.train.data.listing import list_files
-from bvcr.train.data.request import DataRequest, StrPath, resolve_request
-from bvcr.train.data.task import Task, split
+from bvcr.train.data.request import DataRequest, StrPath, StrPaths, as_list, resolve_request
+from bvcr.train.data.task import Task, in_two_classes, split
 from bvcr.train.devices import choose_device, describe, explained_out_of_memory, own_torch_state
 from bvcr.train.fitting import Fitted, fit
 from bvcr.train.inputs import read_images
@@ -38,11 +38,11 @@ _CHECK_IMAGES = 8
 
 def train(
     *,
-    target: StrPath | None = None,
-    source: StrPath | Iterable[StrPath] = (),
+    target: StrPaths = None,
+    source: StrPaths = None,
     data: StrPath | None = None,
     shots: int | None = None,
-    labeled: StrPath | None = None,
+    labeled: StrPaths = None,
     splits: StrPath | None = None,
     out: StrPath | None = None,
     resume: bool | StrPath = False,
@@ -50,15 +50,18 @@ def train(
     config: StrPath | None = None,
     quiet: bool = False,
     reporter: Reporter | None = None,
+    remember: bool = True,
     **settings: Any,
 ) -> Run:
     """Train a model, as bvcr-train does. Other keywords are settings, and win over `config`.
 
+    Without `remember`, bvcr-export does not look for the run outside ./runs.
     Raises BvcrError, with a message for the user.
     """
-    chosen_device = choose_device(device)
-    choices = gather_choices(config, settings)
     reporter = reporter or Reporter(quiet=quiet or not ranks.is_first())
+    chosen_device = choose_device(device, reporter)
+    choices = gather_choices(config, settings)
+    source, target, labeled = as_list(source), as_list(target), as_list(labeled)
 
     def request() -> DataRequest:
         return resolve_request(
@@ -72,14 +75,14 @@ def train(
         )
 
     def decide() -> tuple[DataRequest, Settings, Run | None]:
-        earlier = _run_to_resume(resume, folder, can_start=target is not None)
+        earlier = _run_to_resume(resume, folder, can_start=bool(target))
         if earlier is None:
             if folder:
                 Run(folder).require_empty()
             new_settings = resolve_settings(choices, chosen_device.type)
             return request(), new_settings, None
         plan = earlier.plan
-        names_data = source or any(given is not None for given in (target, data, shots, labeled, splits))
+        names_data = source or target or labeled or any(given is not None for given in (data, shots, splits))
         if override(plan.settings, choices) != plan.settings or (names_data and request() != plan.data):
             raise UsageError(
                 f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
@@ -90,7 +93,7 @@ def train(
     with ranks.joined(chosen_device), explained_out_of_memory(), own_torch_state(chosen_device):
         chosen_data, chosen_settings, run = ranks.from_first(decide)
         if run is None or not ranks.from_first(lambda: bool(run and run.finished)):
-            run = _train(chosen_data, chosen_settings, chosen_device, folder, run, reporter)
+            run = _train(chosen_data, chosen_settings, chosen_device, folder, run, reporter, remember)
         if ranks.is_first():
             reporter.say(messages.closing(chosen_data, run.metrics, run))
         return run
@@ -116,6 +119,7 @@ def _train(
     out: Path | None,
     earlier: Run | None,
     reporter: Reporter,
+    remember: bool,
 ) -> Run:
     started = time.monotonic()
     listing = list_files(data, settings, reporter)
@@ -133,6 +137,8 @@ def _train(
         digests, failures = reader.store.digests, reader.store.failures
         if failures:
             reporter.say(messages.skipped(failures))
+        if twice := in_two_classes(listing, digests):
+            reporter.say(messages.in_two_classes(twice))
         task, held_out = split(listing, digests, settings.seed)
         plan = Plan(
             data=data, settings=settings, classes=task.classes, fingerprint=_fingerprint(task, digests)
@@ -144,6 +150,8 @@ def _train(
 
         def begin() -> Run:
             run = lock.enter_context(_claimed(plan, out, earlier))
+            if remember:
+                run.remember()
             _write_data(run, task, held_out, failures, settings.image_size)
             return run
 

@@ -109,9 +109,12 @@ def read_config(file: Path) -> dict[str, Any]:
 
 
 def gather_choices(config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Flags win over the file. A flag that is None was not given."""
+    """Flags win over the file, and add to its new classes. A flag that is None was not given."""
     given = {name: value for name, value in flags.items() if value is not None}
-    return (read_config(Path(config)) if config else {}) | given
+    in_file = read_config(Path(config)) if config else {}
+    if "new_classes" in given and isinstance(in_file.get("new_classes"), list):
+        given["new_classes"] = [*in_file["new_classes"], *given["new_classes"]]
+    return in_file | given
 
 
 def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:

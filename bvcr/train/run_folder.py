@@ -1,9 +1,11 @@
 """A run on disk. docs/formats.md describes each file."""
 
+import hashlib
 import itertools
 import json
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,11 +19,13 @@ from pydantic import TypeAdapter
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
 from bvcr.results import Cell, open_text, write_rows
-from bvcr.train.data.request import DataRequest
+from bvcr.train.cache import cache_location
+from bvcr.train.data.request import DataRequest, as_list
 from bvcr.train.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUNS = Path("runs")
+_REMEMBERED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,14 +66,26 @@ class Run:
 
     @classmethod
     def newest(cls, *, finished: bool) -> Self | None:
-        """Among the runs in ./runs and in the current folder."""
-        folders = [*RUNS.glob("*"), *Path().glob("*")]
-        runs = [cls(folder) for folder in folders if os.path.isfile(cls(folder).plan_file)]
+        """Among the runs in ./runs, in the current folder, and started from it."""
+        folders = {x.resolve(): x for x in [*_started_here(), *RUNS.glob("*"), *Path().glob("*")]}
+        runs = [cls(folder) for folder in folders.values() if os.path.isfile(cls(folder).plan_file)]
         return max(
-            (run for run in runs if run.finished == finished),
-            key=lambda run: (run.metrics_file if finished else run.plan_file).stat().st_mtime_ns,
-            default=None,
+            (run for run in runs if run.finished == finished), key=lambda run: run.last_change, default=None
         )
+
+    def remember(self) -> None:
+        """So that `newest` finds it from the current folder, wherever it lies."""
+        if Path(os.path.abspath(self.path)).parent not in (Path.cwd(), RUNS.absolute()):
+            places = dict.fromkeys([self.path.absolute(), *_started_here()])
+            _write_json(_started_here_file(), {"runs": list(places)[:_REMEMBERED]})
+
+    @property
+    def last_change(self) -> int:
+        return (self.metrics_file if self.finished else self.plan_file).stat().st_mtime_ns
+
+    @property
+    def resume_command(self) -> str:
+        return f"bvcr-train --resume {shlex.quote(str(self.path))}"
 
     @property
     def plan_file(self) -> Path:
@@ -118,14 +134,17 @@ class Run:
             raise BvcrError(f"{self.path} is not a run folder: it has no {self.plan_file.name}.")
         fields = _read_json(self.plan_file)
         try:
-            refuse_newer_format(self.path, fields.pop("format_version"), FORMAT_VERSION)
+            refuse_newer_format(self.path, version := fields.pop("format_version"), FORMAT_VERSION)
+            if version < 3:  # It had one target, and at most one place for its labels.
+                data = fields["data"]
+                data["targets"], data["labeled"] = [data.pop("target")], as_list(data.get("labeled"))
             return _PLAN.validate_python(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error
 
     def require_finished(self) -> None:
         if not self.finished:
-            raise BvcrError(f"{self.path} is unfinished. Finish it with bvcr-train --resume.")
+            raise BvcrError(f"{self.path} is unfinished. To finish it: {self.resume_command}")
 
     def require_empty(self) -> None:
         if self.path.exists() and (
@@ -156,6 +175,17 @@ class Run:
     def write_table(self, name: str, header: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
         with replacing(self.path / name) as draft, open_text(draft) as stream:
             write_rows(itertools.chain([header], rows), stream)
+
+
+def _started_here_file() -> Path:
+    return cache_location() / "runs" / f"{hashlib.sha256(os.getcwdb()).hexdigest()[:16]}.json"
+
+
+def _started_here() -> list[Path]:
+    try:
+        return [Path(path) for path in _read_json(_started_here_file())["runs"]]
+    except (BvcrError, KeyError, TypeError):
+        return []
 
 
 def _is_scratch(entry: Path) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bvcr import BvcrError, Classifier
 from bvcr.console import Reporter
-from bvcr.errors import UsageError
+from bvcr.errors import NotFiniteError, UsageError
 from bvcr.files import replacing
 from bvcr.images import Pixels
 from bvcr.model_card import ModelCard
@@ -51,10 +51,10 @@ def export(
         raise UsageError(f"The model's name must end in .onnx, and {path} does not. Name a run with --run.")
     if precision not in ("fp32", "fp16", "int8"):
         raise UsageError(f"Unknown precision {precision!r}: use fp32, fp16 or int8.")
-    run = _choose_run(run)
+    reporter = Reporter(quiet=quiet)
+    run = _choose_run(run, reporter)
     backbone = run.plan.settings.backbone
     run.require_finished()
-    reporter = Reporter(quiet=quiet)
     reporter.say(f"Exporting {run.path}")
     samples = None if precision == "fp32" else target_images(run)
     model = load_model(run)
@@ -90,12 +90,16 @@ def export(
 
 
 def _replace_unless_worse(full: Path, content: bytes, images: Pixels, precision: str) -> Comparison:
+    worse = f"{precision} is clearly worse for this model, and was not written"
     with tempfile.TemporaryDirectory() as scratch:
         (reduced := Path(scratch, f"{precision}.onnx")).write_bytes(content)
         # Each is judged where it is meant to run. A CPU computes most of fp16 in fp32.
-        comparison = compare(full, reduced, images, "cpu" if precision == "int8" else "auto")
+        try:
+            comparison = compare(full, reduced, images, "cpu" if precision == "int8" else "auto")
+        except NotFiniteError as error:
+            raise BvcrError(f"{worse}: its answers are not numbers.") from error
     if comparison.clearly_worse:
-        raise BvcrError(f"{precision} is clearly worse for this model, and was not written: {comparison}")
+        raise BvcrError(f"{worse}: {comparison}")
     full.write_bytes(content)
     return comparison
 
@@ -106,18 +110,26 @@ def load_model(run: Run) -> Model:
     settings = plan.settings
     backbone = load_backbone(settings.backbone, settings.image_size, settings.tuned_blocks, pretrained=False)
     model = build_model(backbone, settings, len(plan.classes))
+    weights = read_tensors(run.weights_file)
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise BvcrError(f"{run.weights_file} is damaged: some of its weights are not numbers.")
     try:
-        model.load_state_dict(read_tensors(run.weights_file))
+        model.load_state_dict(weights)
     except RuntimeError as error:
         raise BvcrError(f"{run.weights_file} does not fit the settings in {run.plan_file}.") from error
     return model.requires_grad_(False)
 
 
-def _choose_run(given: Run | str | os.PathLike[str] | None) -> Run:
+def _choose_run(given: Run | str | os.PathLike[str] | None, reporter: Reporter) -> Run:
     if given is not None:
         return given if isinstance(given, Run) else Run(Path(given))
-    if (newest := Run.newest(finished=True)) is None:
+    newest, unfinished = Run.newest(finished=True), Run.newest(finished=False)
+    if newest is None:
+        if unfinished:
+            unfinished.require_finished()
         raise BvcrError("There is no finished run in ./runs. Run bvcr-train, or name one with --run.")
+    if unfinished and unfinished.last_change > newest.last_change:
+        reporter.say(f"{unfinished.path} is newer, but unfinished. To finish it: {unfinished.resume_command}")
     return newest
 
 

@@ -1,7 +1,6 @@
 """A torch model as one self-contained ONNX graph."""
 
 import copy
-import logging
 import warnings
 
 import onnx
@@ -10,6 +9,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
 from bvcr import BvcrError
+from bvcr.logs import only_errors_from
 from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, INT8_CONVOLUTIONS_KEY, OUTPUT_NAME, ModelCard
 from bvcr.train.model import Model
 
@@ -20,10 +20,11 @@ _MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file, less room for the g
 def to_onnx(model: Model, images: Tensor, backbone: str) -> onnx.ModelProto:
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MAX_BYTES:
         raise BvcrError("The weights pass ONNX's limit of 2 GB for one file. Train on a smaller backbone.")
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            only_errors_from("torch.onnx", "onnxscript", "onnx_ir"),
+        ):
             program = torch.onnx.export(
                 model,
                 (images[:2].clone(),),  # An example batch of 1 would freeze the batch size.

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -12,6 +11,7 @@ import onnx
 from onnxruntime import quantization
 
 from bvcr.images import Pixels
+from bvcr.logs import no_root_logs_from
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY
 
 _LAYERS_IN_A_BLOCK = 4
@@ -27,20 +27,20 @@ class _Samples:
 
 def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
     """Ranges found at run time would make an image's answer depend on its neighbours in the batch."""
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-        logging.disable(logging.WARNING)  # The quantiser gives its advice through the root logger.
-        try:
-            quantization.quantize_static(
-                model,
-                file := Path(scratch, "int8.onnx"),
-                _Samples(images),
-                activation_type=quantization.QuantType.QUInt8,
-                per_channel=True,
-                reduce_range=True,  # 7-bit weights cannot saturate the 16-bit sums of a CPU without VNNI.
-                **_what_to_quantise(model.graph),
-            )
-        finally:
-            logging.disable(logging.NOTSET)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.redirect_stdout(io.StringIO()),
+        no_root_logs_from("onnxruntime"),
+    ):
+        quantization.quantize_static(
+            model,
+            file := Path(scratch, "int8.onnx"),
+            _Samples(images),
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # 7-bit weights cannot saturate the 16-bit sums of a CPU without VNNI.
+            **_what_to_quantise(model.graph),
+        )
         quantised = onnx.load(file)
     if _is_convolutional(model.graph):
         quantised.metadata_props.add(key=INT8_CONVOLUTIONS_KEY, value="true")

@@ -70,7 +70,7 @@ def benchmark(
             try:
                 if not run.finished:
                     options: dict[str, Any] = arguments | {"seed": seed, "device": device}
-                    train(**options, out=run.path, resume=True, reporter=_ProgressOnly())
+                    train(**options, out=run.path, resume=True, remember=False, reporter=_ProgressOnly())
                 runs.append(run)
             except UsageError:
                 raise

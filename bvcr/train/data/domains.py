@@ -1,11 +1,10 @@
 """Domains on disk: ROOT/<domain>/[images/]<class>/*, or any folder."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
-from bvcr.errors import BvcrError, UsageError
-from bvcr.folders import find_images, is_litter
+from bvcr.errors import UsageError
+from bvcr.folders import is_litter
 from bvcr.train.data.names import name_key, near_miss
 
 # Office-Home and DomainNet, whose published tasks start from the real photos.
@@ -45,15 +44,15 @@ def find_domain(name: str, root: Path | None) -> Path:
     raise UsageError(f"'{name}' is neither a folder nor a domain of {root} ({', '.join(names)}).{hint}")
 
 
-def default_sources(root: Path, target: Path) -> list[Path]:
+def default_sources(root: Path, targets: Sequence[Path]) -> list[Path]:
     domains = subfolders(root)
-    others = [domain for domain in domains if not domain.samefile(target)]
+    others = [domain for domain in domains if not any(map(domain.samefile, targets))]
     keys = {domain_key(domain.name) for domain in domains}
     real = [domain for domain in others if domain_key(domain.name) == "real"]
     if real and any(benchmark <= keys for benchmark in _BENCHMARKS_WITH_REAL_SOURCE):
         return real
     if not others:
-        raise UsageError(f"{root} has no domain besides {target.name}. Name a labelled one with --source.")
+        raise UsageError(f"{root} has no domain besides the target. Name a labelled one with --source.")
     return others
 
 
@@ -62,18 +61,3 @@ def class_root(domain: Path) -> Path:
     children = subfolders(domain)
     wrapped = len(children) == 1 and children[0].name.lower() == "images" and subfolders(children[0])
     return children[0] if wrapped else domain
-
-
-def list_domain(domain: Path, on_other: Callable[[str], object]) -> dict[str, str | None]:
-    """Each image, with the name of the top-level folder that holds it, if one does."""
-    domain = Path(os.path.abspath(domain))
-    if not domain.is_dir():
-        raise BvcrError(f"{domain} is not a folder.")
-    root = class_root(domain)
-    images: dict[str, str | None] = {}
-    for path in find_images(domain, on_other):
-        parts = Path(path).relative_to(root).parts if Path(path).is_relative_to(root) else ()
-        images[path] = parts[0] if len(parts) > 1 else None
-    if not images:
-        raise BvcrError(f"No images in {domain}.")
-    return images

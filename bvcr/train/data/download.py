@@ -1,6 +1,5 @@
 """Fetching a public data set into the cache, or saying what to fetch by hand."""
 
-import logging
 import os
 import shutil
 import sys
@@ -15,18 +14,18 @@ import filelock
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import find_images
-from bvcr.train.cache import cache_folder
+from bvcr.train.cache import cache_error, cache_folder
 from bvcr.train.data.domains import domain_key, subfolders
 from bvcr.train.data.public import LISTS_URL, Archive, DataSet, unwrap
-from bvcr.train.data.standard_lists import list_names
+from bvcr.train.data.standard_lists import is_list, list_names
 
 MIRROR_VARIABLE = "BVCR_MIRROR"
 
 
 def fetch_domains(data_set: DataSet, names: Sequence[str], reporter: Reporter) -> Path:
-    """The root, with the domains in `names` in it. A name may also be a folder of the user's."""
+    """The root, with the domains in `names` in it. A name may also be a folder or file of the user's."""
     for name in names:
-        if not data_set.find(name) and not os.path.isdir(name):
+        if not data_set.find(name) and not os.path.exists(name):
             raise UsageError(f"{data_set.credit} has no domain '{name}': use {', '.join(data_set.domains)}.")
     root = cache_folder() / "data" / data_set.folder
     root.mkdir(parents=True, exist_ok=True)
@@ -50,20 +49,29 @@ def fetch_domains(data_set: DataSet, names: Sequence[str], reporter: Reporter) -
                 if not placed:
                     file.unlink()  # Such as the page that Google Drive sends when a link is over its quota.
                 raise BvcrError(f"Cannot use {archive.file}: {error}. {by_hand}") from error
+            except OSError as error:
+                raise cache_error(error) from error
     return unwrap(root)
 
 
 def fetch_lists(
-    data_set: DataSet, sources: Sequence[str], target: str, shots: int, reporter: Reporter
+    data_set: DataSet, sources: Sequence[str], targets: Sequence[str], shots: int, reporter: Reporter
 ) -> Path:
     """The folder with this task's standard lists. Their address names a commit, which fixes their content."""
     folder = cache_folder() / "lists" / str(data_set.lists)
-    *source_names, target_name = (str(data_set.find(name)).split()[0] for name in (*sources, target))
-    for name in list_names(source_names, target_name, shots):
-        url = f"{LISTS_URL}/{data_set.lists}/{name}"
-        _retrieve(
-            url, folder / name, None, f"Get it from {url}, put it in {folder}, and run this again.", reporter
-        )
+    source_names, target_names = (
+        [str(data_set.find(name)).split()[0] for name in names] for names in (sources, targets)
+    )
+    for name in list_names(source_names, target_names, shots):
+        url, file = f"{LISTS_URL}/{data_set.lists}/{name}", folder / name
+        by_hand = f"Get it from {url}, put it in {folder}, and run this again."
+        if file.exists() and not is_list(file):
+            file.unlink()
+        if not is_list(_retrieve(url, file, None, by_hand, reporter)):
+            file.unlink()
+            raise BvcrError(
+                f"Cannot download {name}: the server sent something else, such as a page. {by_hand}"
+            )
     return folder
 
 
@@ -77,11 +85,16 @@ def _retrieve(url: str, file: Path, md5: str | None, by_hand: str, reporter: Rep
     if mirror := os.environ.get(MIRROR_VARIABLE):
         url = f"{mirror.rstrip('/')}/{file.parent.name}/{file.name}"
     reporter.say(f"Downloading {file.name} from {url}")
-    pooch.get_logger().setLevel(logging.ERROR)
+    logger, level = pooch.get_logger(), pooch.get_logger().level
+    logger.setLevel("ERROR")
     try:
         pooch.retrieve(url, md5 and f"md5:{md5}", file.name, file.parent, progressbar=sys.stderr.isatty())
     except (OSError, ValueError) as error:  # A wrong checksum is a ValueError.
-        raise BvcrError(f"Cannot download {file.name}: {str(error).rstrip('.')}.\n{by_hand}") from error
+        raise BvcrError(
+            f"Cannot download {file.name} into {file.parent}: {str(error).rstrip('.')}.\n{by_hand}"
+        ) from error
+    finally:
+        logger.setLevel(level)
     return file
 
 

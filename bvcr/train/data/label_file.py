@@ -1,52 +1,63 @@
-"""A CSV of path,label as spreadsheets save it: reading it, and adding to it without losing what it holds."""
+"""A CSV of images and labels as people save it: reading it, and adding to it without losing what it holds."""
 
+import codecs
 import csv
 import io
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bvcr.errors import BvcrError
 from bvcr.files import replacing
-from bvcr.results import escape_cell, open_text, unescape_cell, write_cells
-from bvcr.train.data.names import name_key
+from bvcr.results import escape_cell, unescape_cell, write_cells
+from bvcr.train.data.image_finder import ImageFinder
+from bvcr.train.data.label_columns import LabelColumns, named_columns, one_hot_columns, path_column
+from bvcr.train.data.names import as_number, name_key
 
 MAX_BYTES = 256 * 1024**2
 _DELIMITERS = ",;\t"
+_MOST_ROWS_ABOVE_THE_HEADER = 100
 
 
-def read_label_file(file: Path, image_folders: Sequence[Path] = ()) -> dict[str, str]:
+def read_label_file(file: Path, targets: Sequence[Path] = ()) -> dict[str, str]:
     """The label of each image. A row with no label is left unlabelled."""
-    sheet = LabelSheet(file, image_folders)
+    sheet = LabelSheet(file, targets)
     if labels := sheet.labels():
         return labels
     hint = " A guess is not a label: fill in the label column for each image that you have checked."
     raise BvcrError(f"{file} has no row with a label.{hint if 'guess' in sheet.columns else ''}")
 
 
-class LabelSheet:
-    """A relative path may start from the file's folder, the current folder or one of `image_folders`."""
+class _Record(NamedTuple):
+    line: int
+    cells: dict[str, str]
+    """By their header's key, and always with `path` and `label`."""
 
-    def __init__(self, file: Path, image_folders: Sequence[Path] = ()) -> None:
-        self._file, self._bases = file, [file.parent, Path(), *image_folders]
-        self._delimiter, self._mark = ",", ""
-        self._top = [["path", "label"]]
-        """The header row, and any above it."""
-        self._rows: list[tuple[int, list[str]]] = []
-        """Each with its line number."""
-        if file.exists():
-            self._parse()
+
+class LabelSheet:
+    """Keeps the file's bytes and parses them on each use, so that memory does not grow with its rows."""
+
+    def __init__(self, file: Path, targets: Sequence[Path] = ()) -> None:
+        if file.exists() and file.stat().st_size > MAX_BYTES:
+            raise BvcrError(
+                f"{file} is larger than the limit of {MAX_BYTES // 1024**2} MiB for a label file."
+            )
+        self._file, self._finder = file, ImageFinder(file, targets)
+        self._content = file.read_bytes() if file.exists() else b"path,label\n"
+        self._delimiter, self._header_line, self._columns = self._find_header()
 
     @property
     def columns(self) -> list[str]:
-        return _keys(self._top[-1])
+        return self._keys(self._columns.header)
 
     def labels(self) -> dict[str, str]:
         labels: dict[str, str] = {}
         first_lines: dict[str, tuple[int, str]] = {}
-        for line, _, cells in self._records():
-            where, path, label = f"{self._file}, line {line}", cells["path"], cells["label"]
+        for line, cells in self._records():
+            where, path, label = self._where(line), cells["path"], cells["label"]
             if not label:
                 continue
             if any(
@@ -55,121 +66,138 @@ class LabelSheet:
                 raise BvcrError(
                     f"{where}: the label '{label}' is not plain UTF-8. Save the file as CSV UTF-8."
                 )
-            found = _locate(path, self._bases, where)
+            found = self._finder.find(path, where)
             first_line, first_label = first_lines.setdefault(os.path.realpath(found), (line, label))
-            if name_key(first_label) != name_key(label):
+            if first_line == line:
+                labels[found] = label
+            elif not _same_label(first_label, label):
                 raise BvcrError(
                     f"{where}: {path} is '{label}' here and '{first_label}' on line {first_line}."
                 )
-            if first_line == line:
-                labels[found] = label
         return labels
 
     def images(self) -> dict[str, dict[str, str]]:
         """The cells of each listed image that exists, labelled or not, by its real path."""
         found: dict[str, dict[str, str]] = {}
-        for path, _, cells in self._located():
+        for path, (_, cells) in self._located():
             if not found.get(path, {}).get("label"):
                 found[path] = cells
         return found
 
+    def require_label_column(self) -> None:
+        if self._columns.label is None:
+            raise BvcrError(
+                f"{self._file} has a column for each class, and can only be read. Name another file for "
+                "new labels, and give bvcr-train both."
+            )
+
     def save(self, changes: Mapping[str, Mapping[str, str]]) -> None:
         """Set these cells for these images, adding the rows and columns that it takes."""
-        for name in dict.fromkeys(name for cells in changes.values() for name in cells):
-            if name_key(name) not in self.columns:
-                self._top[-1].append(name)
-        listed: dict[str, list[list[str]]] = {}
-        for path, row, _ in self._located():
-            listed.setdefault(path, []).append(row)
-        columns = self.columns
-        for path, cells in changes.items():
-            if (rows := listed.get(os.path.realpath(path))) is None:
-                rows, cells = [[]], {"path": path, **cells}
-                self._rows.append((len(self._top) + len(self._rows) + 1, rows[0]))
-            for row in rows:
-                row += [""] * (len(columns) - len(row))
-                for name, value in cells.items():
-                    row[columns.index(name_key(name))] = escape_cell(value)
-        with replacing(self._file) as draft, open_text(draft) as stream:
-            stream.write(self._mark)
-            write_cells([*self._top, *(row for _, row in self._rows)], stream, self._delimiter)
+        self.require_label_column()
+        self._file.parent.mkdir(parents=True, exist_ok=True)  # New paths lead out from it.
+        header, known = list(self._columns.header), self.columns
+        named = dict.fromkeys(name for cells in changes.values() for name in cells)
+        header += [name for name in named if name_key(name) not in known]
+        columns = self._keys(header)
 
-    def _parse(self) -> None:
-        file = self._file
-        if file.stat().st_size > MAX_BYTES:
-            raise BvcrError(
-                f"{file} is larger than the limit of {MAX_BYTES // 1024**2} MiB for a label file."
-            )
+        def changed(row: list[str], cells: Mapping[str, str]) -> list[str]:
+            row = row + [""] * (len(columns) - len(row))
+            for name, value in cells.items():
+                row[columns.index(name_key(name))] = escape_cell(value)
+            return row
+
+        by_image = {os.path.realpath(path): cells for path, cells in changes.items()}
+        listed = {line: image for image, (line, _) in self._located() if image in by_image}
+        kept = (
+            header
+            if line == self._header_line
+            else changed(row, by_image[listed[line]])
+            if line in listed
+            else row
+            for line, row in self._rows(self._delimiter)
+        )
+        present = set(listed.values())
+        added = (
+            changed([], {"path": self._finder.spell(path), **cells})
+            for path, cells in changes.items()
+            if os.path.realpath(path) not in present
+        )
+        write_cells(itertools.chain(kept, added), text := io.StringIO(newline=""), self._delimiter)
+        content = text.getvalue().encode(errors="surrogateescape")
+        if self._content.startswith(codecs.BOM_UTF8) or not content.isascii():
+            content = codecs.BOM_UTF8 + content  # Without it, Excel does not read UTF-8.
+        with replacing(self._file) as draft:
+            draft.write_bytes(content)
+        self._content = content
+        self._delimiter, self._header_line, self._columns = self._find_header()
+
+    def _where(self, line: int) -> str:
+        return f"{self._file}, line {line}"
+
+    def _keys(self, header: list[str]) -> list[str]:
+        roles = {self._columns.path: "path", self._columns.label: "label"}
+        return [roles.get(column) or name_key(cell) for column, cell in enumerate(header)]
+
+    def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         # File names need not be valid UTF-8, and bvcr-predict writes them byte for byte.
-        text = file.read_text(encoding="utf-8", errors="surrogateescape")
-        self._mark = "\ufeff" if text.startswith("\ufeff") else ""  # Excel needs it back, to read UTF-8.
-        for self._delimiter in _DELIMITERS:
-            reader = csv.reader(
-                io.StringIO(text.removeprefix(self._mark)), delimiter=self._delimiter, skipinitialspace=True
-            )
-            self._top = []
-            try:
-                for row in reader:
-                    self._top.append(row)
-                    if {"path", "label"} <= set(self.columns):
-                        if self.columns.count("path") > 1 or self.columns.count("label") > 1:
-                            raise BvcrError(
-                                f"{file}, line {reader.line_num}: the header repeats path or label."
-                            )
-                        self._rows = [(reader.line_num, row) for row in reader]
-                        return
-            except csv.Error as error:
-                raise BvcrError(f"{file}, line {reader.line_num}: {error}. Is a quote left open?") from error
+        text = io.TextIOWrapper(io.BytesIO(self._content), "utf-8-sig", "surrogateescape")
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                yield reader.line_num, row
+        except csv.Error as error:
+            raise BvcrError(f"{self._where(reader.line_num)}: {error}. Is a quote left open?") from error
+
+    def _filled_rows(self, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
+        return ((line, row) for line, row in self._rows(delimiter) if line > after and "".join(row).strip())
+
+    def _find_header(self) -> tuple[str, int, LabelColumns]:
+        with_paths = []
+        for delimiter in _DELIMITERS:
+            for line, row in itertools.islice(self._filled_rows(delimiter), _MOST_ROWS_ABOVE_THE_HEADER + 1):
+                if columns := named_columns(row, self._where(line)):
+                    return delimiter, line, columns
+                if len(row) > 2 and (path := path_column(row)) is not None:
+                    with_paths.append((delimiter, line, row, path))
+        for delimiter, line, header, path in with_paths[:1]:
+            if columns := one_hot_columns(
+                header, path, (row for _, row in self._filled_rows(delimiter, line))
+            ):
+                return delimiter, line, columns
         raise BvcrError(
-            f"{file} has no header row with 'path' and 'label'. Add one, and save it as CSV UTF-8."
+            f"{self._file} has no header row with 'path' and 'label'. Add one, and save it as CSV UTF-8."
         )
 
-    def _records(self) -> Iterator[tuple[int, list[str], dict[str, str]]]:
-        columns = self.columns
-        for line, row in self._rows:
-            where = f"{self._file}, line {line}"
+    def _records(self) -> Iterator[_Record]:
+        columns, header = self.columns, [name_key(cell) for cell in self._columns.header]
+        for line, row in self._filled_rows(self._delimiter, self._header_line):
+            where = self._where(line)
             if any(cell.strip() for cell in row[len(columns) :]):
                 raise BvcrError(
                     f"{where}: more cells than the header has. "
                     f"Put quotes around a name that holds {self._delimiter!r}."
                 )
-            raw = dict.fromkeys(columns, "") | dict(zip(columns, row, strict=False))
-            if "\n" in raw["label"].strip():
+            if all(name_key(cell) == key for cell, key in zip(row, header, strict=False)):
+                continue  # The header again, where two files were joined.
+            row += [""] * (len(columns) - len(row))
+            label = self._columns.label_of(row, where).strip()
+            if "\n" in label:
                 raise BvcrError(f"{where}: a label runs over several lines. Is a quote left open?")
-            if _keys(row) != columns[: len(row)]:
-                cells = {name: unescape_cell(cell) for name, cell in raw.items()}
-                yield line, row, cells | {"label": " ".join(unescape_cell(raw["label"].strip()).split())}
+            cells = {name: unescape_cell(cell) for name, cell in zip(columns, row, strict=False)}
+            yield _Record(line, cells | {"label": " ".join(unescape_cell(label).split())})
 
-    def _located(self) -> Iterator[tuple[str, list[str], dict[str, str]]]:
-        for line, row, cells in self._records():
+    def _located(self) -> Iterator[tuple[str, _Record]]:
+        for record in self._records():
             try:
                 yield (
-                    os.path.realpath(_locate(cells["path"], self._bases, f"{self._file}, line {line}")),
-                    row,
-                    cells,
+                    os.path.realpath(self._finder.find(record.cells["path"], self._where(record.line))),
+                    record,
                 )
             except BvcrError:
-                if cells["label"]:
+                if record.cells["label"]:
                     raise
 
 
-def _keys(row: list[str]) -> list[str]:
-    return [name_key(cell) for cell in row]
-
-
-def _locate(path: str, bases: Sequence[Path], where: str) -> str:
-    if not path.strip():
-        raise BvcrError(f"{where}: a label with no path.")
-    tidy = os.path.expanduser(path.strip().replace("\\", "/"))
-    for spelling in (path, tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy)):
-        found = {
-            os.path.realpath(file): str(file) for base in bases if os.path.isfile(file := base / spelling)
-        }
-        if len(found) > 1:
-            raise BvcrError(f"{where}: {path} could be {' or '.join(found)}. Give the full path.")
-        if found:
-            return os.path.abspath(found.popitem()[1])
-    if any("\udc80" <= char <= "\udcff" for char in path):
-        raise BvcrError(f"{where}: the path '{path}' is not UTF-8. Save the file as CSV UTF-8.")
-    searched = ", ".join(dict.fromkeys(os.path.abspath(base) for base in bases))
-    raise BvcrError(f"{where}: there is no file '{path}'. Looked in {searched}.")
+def _same_label(first: str, second: str) -> bool:
+    number = as_number(first)
+    return name_key(first) == name_key(second) or (number is not None and number == as_number(second))

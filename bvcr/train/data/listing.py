@@ -1,16 +1,20 @@
-"""Which files a run is given, before any of them is read."""
+"""Which files a run is given, and their classes, before any of them is decoded."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import describe_passed_over
-from bvcr.train.data.domains import class_root, list_domain, subfolders
+from bvcr.sorting import SortedCopies
+from bvcr.train.data.classes import ClassNames, how_to_add, listed, never_a_class
+from bvcr.train.data.domains import subfolders
 from bvcr.train.data.label_file import read_label_file
-from bvcr.train.data.names import ClassNames
+from bvcr.train.data.layout import ClassFolders, Domain, IsClass, beside_uncertain
+from bvcr.train.data.names import name_key
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.standard_lists import StandardLists
 from bvcr.train.settings import Settings
@@ -24,6 +28,8 @@ class Listing:
     labelled: dict[str, str]
     target: dict[str, str | None]
     """The rest of the target. Its labels serve only to draw shots and to score the finished model."""
+    sorted_copies: frozenset[str] = frozenset()
+    """Target files that --sort-into made, which count only where their original is gone."""
     shots_to_draw: int = 0
     validation: dict[str, str] = field(default_factory=dict)
     validation_to_draw: int = 0
@@ -37,58 +43,47 @@ def list_files(
     request: DataRequest, settings: Settings, reporter: Reporter, labels: Mapping[str, str] | None = None
 ) -> Listing:
     """`labels`, already read, stand in for the request's `labeled`."""
-    names = ClassNames(settings.new_classes)
-    others: list[str] = []
-    lists = StandardLists(request.splits) if request.splits else None
-    source: dict[str, str] = {}
-    for domain in request.sources:
-        found = lists.source(domain) if lists else _list_classes(domain, others.append)
-        names.add(found.values(), str(domain))
-        source |= found
-
-    labelled: dict[str, str] = {}
-    validation: dict[str, str] = {}
-    target: dict[str, str | None]
-    if lists:
-        labelled, validation, hidden = lists.target(request.target, request.shots or 0)
-        target = dict(hidden)
-    else:
-        target = list_domain(request.target, others.append)
+    lister = _Lister(request, ClassNames(settings.new_classes), reporter)
+    source = lister.source()
+    labelled, validation, target = lister.target()
     if labels is not None:
-        labelled = dict(labels)
-    elif request.labeled and request.labeled.is_dir():
-        labelled = _list_classes(request.labeled, others.append, on_empty=reporter.say)
+        labelled = lister.classes_of(labels, "The label file", typed=True)
     elif request.labeled:
-        labelled = read_label_file(request.labeled, request.image_folders)
-    typed = labels is not None or (request.labeled is not None and request.labeled.is_file())
-    names.add(labelled.values(), str(request.labeled or request.splits or "The label file"), typed=typed)
+        labelled = lister.labelled()
+    copies = lister.forget_guesses(target)
 
     shots_to_draw = 0 if labelled else request.shots or 0
+    targets = ", ".join(map(str, request.targets))
+    folders = {path: name for path, name in target.items() if name}
+    has_classes = any(map(lister.names.find, set(folders.values())))
+    if shots_to_draw and not has_classes:
+        raise UsageError(
+            f"{targets} has no folders named after the source's classes, so there are no labels "
+            "to draw --shots from. Give a few with --labeled, or adapt without any: --shots 0."
+        )
+    if settings.validation_shots and not has_classes:
+        raise UsageError(f"{targets} has no class folders to draw validation_shots from.")
     if shots_to_draw:
-        folders = [name for name in target.values() if name]
-        if not any(map(names.find, set(folders))):
-            raise UsageError(
-                f"{request.target} has no folders named after the source's classes, so there are no labels "
-                "to draw --shots from. Give a few with --labeled, or adapt without any: --shots 0."
-            )
-        names.add(folders, str(request.target))
-    if settings.validation_shots and not any(name and names.find(name) for name in set(target.values())):
-        raise UsageError(f"{request.target} has no class folders to draw validation_shots from.")
-    if others:
-        reporter.say(describe_passed_over(others))
+        lister.classes_of(folders, targets, typed=False)
+    classes = {name: lister.names.find(name) for name in set(folders.values())}
+    if strangers := sorted(name for name in classes if not classes[name] and not never_a_class(name)):
+        reporter.say(f"Target folders that match no class, whose images are not scored: {listed(strangers)}")
+    if lister.others:
+        reporter.say(describe_passed_over(lister.others))
 
     taken = {os.path.realpath(path) for path in [*source, *labelled]}
     return Listing(
-        source={path: names.find(name) or name for path, name in source.items()},
-        labelled={path: names.find(name) or name for path, name in labelled.items()},
+        source=source,
+        labelled=labelled,
         target={
-            path: names.find(name) if name else None
+            path: classes[name] if name else None
             for path, name in target.items()
             if os.path.realpath(path) not in taken
         },
+        sorted_copies=copies,
         shots_to_draw=shots_to_draw,
         validation={
-            path: names.find(name) or name
+            path: lister.names.find(name) or name
             for path, name in validation.items()
             if settings.select_on_validation
         },
@@ -96,21 +91,123 @@ def list_files(
     )
 
 
-def _refuse(message: str) -> None:
-    raise BvcrError(message)
+class _Lister:
+    """Reads the source first, since its classes tell the target's class folders from its others."""
+
+    def __init__(self, request: DataRequest, names: ClassNames, reporter: Reporter) -> None:
+        self._request, self.names, self._reporter = request, names, reporter
+        self._lists = StandardLists(request.splits) if request.splits else None
+        self.others: list[str] = []
+
+    def source(self) -> dict[str, str]:
+        places = self._request.sources
+        domains = {x: Domain(x, self.others.append) for x in places if x.is_dir() and not self._lists}
+        alone = {
+            place: {name_key(name) for name in set(domain.class_folders().labels.values()) if name}
+            for place, domain in domains.items()
+        }
+        source: dict[str, str] = {}
+        for place in places:
+            if place in domains:
+                elsewhere = {key for other in alone if other != place for key in alone[other]}
+                found = self._in_class_folders(place, domains[place], _is_among(elsewhere), is_source=True)
+            else:
+                found = self._lists.source(place) if self._lists else read_label_file(place)
+            _join(source, self.classes_of(found, str(place), typed=place.is_file(), is_source=True), place)
+        if not source:
+            raise BvcrError(f"{', '.join(map(str, places))} has no image with a class.")
+        return source
+
+    def target(self) -> tuple[dict[str, str], dict[str, str], dict[str, str | None]]:
+        """The standard lists' labelled and validation images, and each other image with its folder's name."""
+        labelled: dict[str, str] = {}
+        validation: dict[str, str] = {}
+        rest: dict[str, str | None] = {}
+        for folder in self._request.targets:
+            if self._lists:
+                shots, chosen, hidden = self._lists.target(folder, self._request.shots or 0)
+                labelled |= self.classes_of(shots, str(self._request.splits), typed=False)
+                validation |= chosen
+                rest |= hidden
+            else:
+                found = Domain(folder, self.others.append).class_folders(self.names.find).labels
+                earlier = set(map(os.path.realpath, rest))  # One target may lie inside another.
+                rest |= {
+                    x: name for x, name in found.items() if not earlier or os.path.realpath(x) not in earlier
+                }
+        return labelled, validation, rest
+
+    def labelled(self) -> dict[str, str]:
+        labelled: dict[str, str] = {}
+        for place in self._request.labeled:
+            if place.is_dir():
+                domain = Domain(place, self.others.append)
+                found = self._in_class_folders(place, domain, self.names.find, is_source=False)
+            else:
+                found = read_label_file(place, self._request.targets)
+            if not (classes := self.classes_of(found, str(place), typed=not place.is_dir())):
+                raise BvcrError(
+                    f"{place} has no image with a class: {listed(sorted(set(found.values())))} is no label."
+                )
+            _join(labelled, classes, place)
+        return labelled
+
+    def classes_of(
+        self, labels: Mapping[str, str], where: str, *, typed: bool, is_source: bool = False
+    ) -> dict[str, str]:
+        """Less the images whose label means that they have none."""
+        classes = self.names.add(labels.values(), where, is_source=is_source, typed=typed)
+        for name, count in Counter(name for name in labels.values() if classes[name] is None).items():
+            hint = "" if never_a_class(name) else f" If it is a class, {how_to_add(name)}."
+            self._reporter.say(f"{where}: '{name}' is taken as no label, for {count} image(s).{hint}")
+        return {path: found for path, name in labels.items() if (found := classes[name])}
+
+    def forget_guesses(self, target: dict[str, str | None]) -> frozenset[str]:
+        """Takes the labels off the files that --sort-into made, and returns all that it may have made."""
+        record = SortedCopies()
+        unrecorded = beside_uncertain(path for path, name in target.items() if name)
+        if guessed := [path for path in target if path in record]:
+            self._reporter.say(
+                f"{len(guessed)} target image(s) are copies from --sort-into, such as {guessed[0]}. "
+                "Their folders are guesses, and are not read as labels."
+            )
+        target |= dict.fromkeys(guessed)
+        return frozenset([*guessed, *unrecorded])
+
+    def _in_class_folders(
+        self, place: Path, domain: Domain, is_class: IsClass, *, is_source: bool
+    ) -> dict[str, str]:
+        found = domain.class_folders(is_class)
+        if loose := [path for path, name in found.labels.items() if name is None]:
+            tables = [other for other in self.others if other.lower().endswith(".csv")]
+            raise BvcrError(
+                f"{len(loose)} image(s) in {place} are in no class folder, such as {loose[0]}. "
+                f"Move each into a folder named after its class, or give a label file"
+                + (f", such as {tables[0]}." if tables else ".")
+            )
+        for folder in _empty_class_folders(found):
+            message = f"The class folder {folder} has no images. Add some, or remove the folder."
+            if is_source:
+                raise BvcrError(message)
+            self._reporter.say(message)
+        return {path: name for path, name in found.labels.items() if name}
 
 
-def _list_classes(
-    domain: Path, on_other: Callable[[str], object], on_empty: Callable[[str], None] = _refuse
-) -> dict[str, str]:
-    images = list_domain(domain, on_other)
-    if loose := [path for path, name in images.items() if name is None]:
-        raise BvcrError(
-            f"{len(loose)} image(s) in {domain} are in no class folder, such as {loose[0]}. "
-            "Move each into a folder named after its class."
-        )
-    filled = set(images.values())
-    for folder in subfolders(class_root(domain)):
-        if folder.name not in filled:
-            on_empty(f"The class folder {folder} has no images. Add some, or remove the folder.")
-    return {path: name for path, name in images.items() if name}
+def _is_among(keys: set[str]) -> IsClass:
+    return lambda name: name_key(name) in keys
+
+
+def _empty_class_folders(found: ClassFolders) -> Iterable[Path]:
+    filled = {name for path in {os.path.dirname(path) for path in found.labels} for name in Path(path).parts}
+    return (
+        folder
+        for parent in found.parents
+        for folder in subfolders(parent)
+        if folder.name not in filled and not never_a_class(folder.name)
+    )
+
+
+def _join(labels: dict[str, str], more: Mapping[str, str], place: Path) -> None:
+    for path, name in more.items():
+        if labels.setdefault(path, name) != name:
+            raise BvcrError(f"{path} is '{name}' in {place}, and '{labels[path]}' before that. Correct one.")

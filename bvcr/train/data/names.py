@@ -4,44 +4,44 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
-
-from bvcr.errors import BvcrError
+from decimal import Decimal
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, underscores or Unicode form."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Equal for names that differ only in case, spaces, underscores or Unicode form. 1_11 is not 11_1."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<=\d)([\s_]+)(?=\d)|[\s_]+", lambda gap: "_" if gap[1] else "", folded)
+
+
+def as_number(name: str) -> Decimal | None:
+    """A spreadsheet turns 01 into 1, and a data frame turns 1 into 1.0."""
+    key = name_key(name)
+    return Decimal(key.replace(",", ".")) if re.fullmatch(r"[+-]?\d+(\.\d+|,\d\d?)?", key) else None
 
 
 def near_miss(name: str, known: Iterable[str], cutoff: float = 0.8) -> str | None:
     """The known name that `name` looks like a misspelling of. Other digits make another name."""
-    digits = re.findall(r"\d+", name)
-    by_key = {name_key(other): other for other in known if re.findall(r"\d+", other) == digits}
-    matches = difflib.get_close_matches(name_key(name), by_key, n=1, cutoff=cutoff)
+    key, digits = name_key(name), _numbers_in(name)
+    by_key = {name_key(other): other for other in known if _numbers_in(other) == digits}
+    matches = difflib.get_close_matches(key, by_key, n=1, cutoff=cutoff)
+    matches += [other for other in by_key if _swaps_two_letters(key, other)]
     return by_key[matches[0]] if matches else None
 
 
-class ClassNames:
-    """The classes met so far, each under its first spelling."""
+def one_letter_off(name: str, known: Iterable[str]) -> str | None:
+    """For short names, where that is as often another word as a slip."""
+    key = name_key(name)
+    for other in known if len(key) > 2 and key.isalpha() else ():
+        if len(name_key(other)) == len(key) and sum(map(str.__ne__, key, name_key(other))) == 1:
+            return other
+    return None
 
-    def __init__(self, confirmed_new: Iterable[str] = ()) -> None:
-        self._by_key: dict[str, str] = {}
-        self._confirmed = {name_key(name) for name in confirmed_new}
 
-    def find(self, name: str) -> str | None:
-        return self._by_key.get(name_key(name))
+def _numbers_in(name: str) -> list[str]:
+    return [digits.lstrip("0") for digits in re.findall(r"\d+", name)]
 
-    def add(self, names: Iterable[str], where: str, *, typed: bool = False) -> None:
-        """Learn the classes of one folder or file, and refuse what looks like a misspelling.
 
-        Two folders side by side differ on purpose. Two `typed` labels in one file may not.
-        """
-        spellings = {name_key(name): name for name in reversed(list(names))}
-        rivals = [name for key, name in self._by_key.items() if typed or key not in spellings]
-        for key, name in spellings.items():
-            if key not in self._by_key and key not in self._confirmed and (meant := near_miss(name, rivals)):
-                raise BvcrError(
-                    f"{where} has the class '{name}'. Did you mean '{meant}'? Correct it or, if it is "
-                    f'a class of its own, put new_classes = ["{name}"] in a --config file.'
-                )
-            self._by_key.setdefault(key, unicodedata.normalize("NFC", name))
+def _swaps_two_letters(key: str, other: str) -> bool:
+    return len(key) == len(other) > 2 and any(
+        key[:at] + key[at + 1] + key[at] + key[at + 2 :] == other != key for at in range(len(key) - 1)
+    )

@@ -47,8 +47,8 @@ class DataSet:
     def find(self, name: str) -> str | None:
         return next((domain for domain in self.domains if domain_key(domain) == domain_key(name)), None)
 
-    def default_sources(self, target: str) -> list[str]:
-        others = [domain for domain in self.domains if domain != self.find(target)]
+    def default_sources(self, *targets: str) -> list[str]:
+        others = [domain for domain in self.domains if domain not in map(self.find, targets)]
         real = self.find("real")
         return [real] if self.lists and real and real in others else others
 

@@ -13,6 +13,7 @@ from bvcr.train.data.download import fetch_domains, fetch_lists
 from bvcr.train.sample import SAMPLE_ROOT, STYLES, ensure_sample
 
 StrPath = str | os.PathLike[str]
+StrPaths = StrPath | Iterable[StrPath] | None
 DEFAULT_SHOTS = 3
 
 
@@ -21,68 +22,81 @@ class DataRequest:
     """The data arguments, resolved to absolute paths."""
 
     sources: tuple[Path, ...]
-    target: Path
+    """Folders and label files."""
+    targets: tuple[Path, ...]
     shots: int | None
     """None when `labeled` gives the target's labels."""
-    labeled: Path | None = None
+    labeled: tuple[Path, ...] = ()
     splits: Path | None = None
     is_sample: bool = False
 
     @property
-    def image_folders(self) -> list[Path]:
-        """Where a label file's relative paths may start."""
-        return [self.target, self.target.parent]
+    def target(self) -> Path:
+        """The first, which names the run."""
+        return self.targets[0]
+
+
+def as_list(given: StrPaths) -> list[str]:
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given or ())]
 
 
 def resolve_request(
     *,
     data: StrPath | None,
-    source: StrPath | Iterable[StrPath],
-    target: StrPath | None,
+    source: StrPaths,
+    target: StrPaths,
     shots: int | None,
-    labeled: StrPath | None,
+    labeled: StrPaths,
     splits: StrPath | None,
     reporter: Reporter,
 ) -> DataRequest:
-    source_names = [
-        os.fspath(name) for name in ([source] if isinstance(source, str | os.PathLike) else source)
-    ]
-    if target is None:
+    source_names, target_names, label_places = as_list(source), as_list(target), as_list(labeled)
+    if not target_names:
         raise UsageError(
             "Name the domain or folder to adapt to, as in: bvcr-train --target clipart --shots 3"
         )
-    if labeled is not None and (shots is not None or splits is not None):
+    if label_places and (shots is not None or splits is not None):
         raise UsageError("--labeled gives the target's labels, so it does not go with --shots or --splits.")
-    if labeled is not None and not _absolute(labeled).exists():
-        raise UsageError(f"--labeled: there is no file or folder {labeled}.")
+    for place in label_places:
+        if not _absolute(place).exists():
+            raise UsageError(f"--labeled: there is no file or folder {place}.")
     if shots is not None and shots < 0:
         raise UsageError("--shots cannot be negative.")
-    target = os.fspath(target)
-    if shots is None and labeled is None:
+    if shots is None and not label_places:
         shots = DEFAULT_SHOTS
     if data is not None and (name := public.named(os.fspath(data))):
         data_set = public.DATA_SETS[name]
-        source_names = source_names or data_set.default_sources(target)
-        data = fetch_domains(data_set, [target, *source_names], reporter)
-        if splits is None and data_set.lists and all(map(data_set.find, [target, *source_names])):
-            splits = fetch_lists(data_set, source_names, target, shots or 0, reporter)
-    root = _find_root(data, [target, *source_names])
-    target_folder = find_domain(target, root)
-    source_folders = [find_domain(name, root) for name in source_names]
-    if not source_folders:
+        source_names = source_names or data_set.default_sources(*target_names)
+        names = [*target_names, *source_names]
+        data = fetch_domains(data_set, names, reporter)
+        if splits is None and data_set.lists and all(map(data_set.find, names)):
+            splits = fetch_lists(data_set, source_names, target_names, shots or 0, reporter)
+    root = _find_root(data, [*target_names, *source_names])
+    targets = [find_domain(name, root) for name in target_names]
+    sources = [Path(name) if _is_label_file(name) else find_domain(name, root) for name in source_names]
+    if not sources:
         if root is None:
             raise UsageError("Name the labelled images with --source, or a root of domains with --data.")
-        source_folders = default_sources(root, target_folder)
-    if any(folder.samefile(target_folder) for folder in source_folders):
-        raise UsageError(f"{target_folder} is both a source and the target.")
+        sources = default_sources(root, targets)
+    for folder in targets:
+        if any(folder.samefile(_absolute(place)) for place in sources):
+            raise UsageError(f"{folder} is both a source and the target.")
     return DataRequest(
-        sources=tuple(dict.fromkeys(map(_absolute, source_folders))),
-        target=_absolute(target_folder),
+        sources=_distinct(sources),
+        targets=_distinct(targets),
         shots=shots,
-        labeled=None if labeled is None else _absolute(labeled),
+        labeled=_distinct(label_places),
         splits=None if splits is None else _absolute(splits),
-        is_sample=target_folder.resolve().parent == SAMPLE_ROOT.resolve(),
+        is_sample=all(folder.resolve().parent == SAMPLE_ROOT.resolve() for folder in targets),
     )
+
+
+def _is_label_file(name: str) -> bool:
+    return bool(Path(name).suffix) and _absolute(name).is_file()
+
+
+def _distinct(paths: Iterable[StrPath]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(map(_absolute, paths)))
 
 
 def _absolute(path: StrPath) -> Path:
@@ -99,7 +113,7 @@ def _find_root(data: StrPath | None, names: list[str]) -> Path | None:
     if Path("data").is_dir():
         return public.unwrap(Path("data"))
     # The sample must never stand in for a folder that the user has, or has mistyped.
-    if any(os.path.isdir(name) for name in names):
+    if any(_absolute(name).is_dir() or _is_label_file(name) for name in names):
         return None
     if all(name.lower() in STYLES for name in names):
         return ensure_sample()

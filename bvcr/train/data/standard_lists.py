@@ -1,6 +1,7 @@
 """The standard lists of Saito et al. (2019): one `path label-id` a line."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -14,10 +15,15 @@ _LABELLED, _POOL, _VALIDATION = (
 )
 
 
-def list_names(sources: Iterable[str], target: str, shots: int) -> list[str]:
+def list_names(sources: Iterable[str], targets: Iterable[str], shots: int) -> list[str]:
     """The standard files that a task reads."""
     parts = (_LABELLED % 3, _POOL % 3, _VALIDATION % 3) if shots == 3 else (_LABELLED % 1, _POOL % 1)
-    return [*map(_SOURCE.format, sources), *(part.format(target) for part in parts)]
+    return [*map(_SOURCE.format, sources), *(part.format(name) for name in targets for part in parts)]
+
+
+def is_list(file: Path) -> bool:
+    lines = file.read_bytes().strip().splitlines()
+    return bool(lines) and all(re.fullmatch(rb".+/.+\s\d+|", line.strip()) for line in lines)
 
 
 class StandardLists:

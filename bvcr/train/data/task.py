@@ -32,7 +32,7 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         {path: name for path, name in part.items() if path in digests}
         for part in (listing.source, listing.labelled, listing.validation)
     )
-    target = {path: name for path, name in listing.target.items() if path in digests}
+    target = _without_sorted_copies(listing, digests)
     if listing.shots_to_draw:
         labelled = _draw_shots(target, digests, listing.shots_to_draw, seed)
     if listing.validation_to_draw:
@@ -71,6 +71,27 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         },
     )
     return task, held_out
+
+
+def in_two_classes(listing: Listing, digests: Mapping[str, str]) -> list[dict[str, str]]:
+    """For each picture that has several classes, a path under each."""
+    classes: dict[str, dict[str, str]] = defaultdict(dict)
+    for part in (listing.source, listing.labelled, _without_sorted_copies(listing, digests)):
+        for path, name in part.items():
+            if name and path in digests:
+                classes[digests[path]].setdefault(name, path)
+    return [paths for paths in classes.values() if len(paths) > 1]
+
+
+def _without_sorted_copies(listing: Listing, digests: Mapping[str, str]) -> dict[str, str | None]:
+    """The readable target, less the copies that --sort-into made of images that the run has anyway."""
+    copies = listing.sorted_copies
+    originals = {digests[path] for path in listing.paths if path in digests and path not in copies}
+    return {
+        path: name
+        for path, name in listing.target.items()
+        if path in digests and not (path in copies and digests[path] in originals)
+    }
 
 
 def _draw_shots(

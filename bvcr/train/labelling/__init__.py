@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from bvcr.train import messages
 from bvcr.train.backbones import load_backbone
 from bvcr.train.data.label_file import LabelSheet
 from bvcr.train.data.listing import list_files
-from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, resolve_request
+from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, StrPaths, resolve_request
 from bvcr.train.data.task import split
 from bvcr.train.devices import choose_device, explained_out_of_memory, own_torch_state
 from bvcr.train.inputs import read_images
@@ -32,8 +32,8 @@ _KEPT_SETTINGS = ("backbone", "weights", "image_size", "new_classes", "seed")
 
 def suggest(
     *,
-    target: StrPath | None = None,
-    source: StrPath | Iterable[StrPath] = (),
+    target: StrPaths = None,
+    source: StrPaths = None,
     data: StrPath | None = None,
     run: Run | StrPath | None = None,
     count: int | None = None,
@@ -67,19 +67,18 @@ def suggest(
     given = resolve_settings(choices, "cpu")
     frozen = resolve_settings({name: getattr(given, name) for name in _KEPT_SETTINGS}, "cpu")
 
-    sheet = LabelSheet(output, request.image_folders)
+    sheet = LabelSheet(output, request.targets)
+    sheet.require_label_column()
     own_labels = sheet.labels()
     labels = (_labels_of(run) if run else {}) | own_labels
-    chosen_device = choose_device(device)
+    chosen_device = choose_device(device, reporter)
     with explained_out_of_memory(), own_torch_state(chosen_device):
         picks = _pick(request, frozen, labels, set(sheet.images()), count, chosen_device, reporter)
     # Opened again, since the user may have saved more labels in the meantime.
-    LabelSheet(output, request.image_folders).save({str(pick.path): _cells(pick) for pick in picks})
+    LabelSheet(output, request.targets).save({str(pick.path): _cells(pick) for pick in picks})
     reporter.say(_next_steps(len(picks), output, request))
     if run and (apart := len(labels) - len(own_labels)):
-        reporter.say(
-            f"{output} lacks {apart} of the labels in {run.labels_file}. To train on all, join the two."
-        )
+        reporter.say(f"{output} lacks {apart} of the labels in {run.labels_file}. Give both as --labeled.")
     return picks
 
 
@@ -97,7 +96,7 @@ def _pick(
     device: torch.device,
     reporter: Reporter,
 ) -> list[Prediction]:
-    listing = list_files(dataclasses.replace(request, shots=0, labeled=None), settings, reporter, labels)
+    listing = list_files(dataclasses.replace(request, shots=0, labeled=()), settings, reporter, labels)
     backbone = load_backbone(
         settings.backbone, settings.image_size, 0, pretrained=True, weights=settings.weights
     )
@@ -135,7 +134,7 @@ def _cells(pick: Prediction) -> dict[str, str]:
 
 def _next_steps(count: int, output: Path, request: DataRequest) -> str:
     arguments = [f"--source={source}" for source in request.sources]
-    arguments += [f"--target={request.target}", f"--labeled={output}"]
+    arguments += [*(f"--target={target}" for target in request.targets), f"--labeled={output}"]
     return (
         f"Added {count} image(s) to {output}. Fill in the label column: a guess is not a label.\n"
         f"Next: bvcr-train {shlex.join(arguments)}"

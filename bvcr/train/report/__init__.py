@@ -47,7 +47,9 @@ def write_report(
     found = sections.Findings(task, inputs, fitted, metrics, confidence, answers, truth)
     plan = run.plan
     page = _PAGE.format(
-        title=text(f"{' + '.join(source.name for source in plan.data.sources)} → {plan.data.target.name}"),
+        title=text(
+            " → ".join(" + ".join(x.name for x in side) for side in (plan.data.sources, plan.data.targets))
+        ),
         facts=text(
             f"{plan.settings.method}, recipe {plan.settings.recipe}, on {plan.settings.backbone}. "
             f"{len(task.classes)} classes; {len(task.source)} source, {len(task.labelled)} labelled target "

@@ -32,6 +32,8 @@ def survey_pool(features: Tensor, strong: Tensor, rows: Rows, baseline: Linear) 
 
 def fit_head(features: Tensor, survey: Survey, own: Tensor, baseline: Linear) -> Linear:
     """A head for the labelled rows `own` and the guided pool. A small pool leaves it near S+T."""
+    if not survey.trust:
+        return baseline
     rows = survey.rows
     confidence, guessed = survey.guide[rows.pool].max(dim=1)
     labels = torch.cat([rows.labels[own], guessed])

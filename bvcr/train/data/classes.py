@@ -1,0 +1,140 @@
+"""Which names are classes, so that a run learns none that nobody meant."""
+
+import re
+import shlex
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import NoReturn
+
+from bvcr.errors import BvcrError
+from bvcr.folders import UNCERTAIN_FOLDER
+from bvcr.train.data.names import as_number, name_key, near_miss, one_letter_off
+
+# Both match a name's key.
+_NEVER_A_CLASS = re.compile(
+    r"\?+|#?n/a|#\w+[!?]|nan|null|<na>|tbd|todo|idk|(i?don['\u2019]?t|can['\u2019]?t)(know|tell)|noidea"
+    r"|(not|un)-?(sure|labell?ed|sorted|classified)|no-?(label|class)s?|to-?label"
+)
+_A_CLASS_IF_THE_SOURCE_HAS_IT = re.compile(
+    r"[-\u2013\u2014.?/]*|n\.?a\.?|none|unknown|uncertain|unclear|skip(ped)?"
+)
+_LIST_MARKS = re.compile(r"""[;,|/+&?()\[\]{}"]|\s(?:or|and)\s""", re.IGNORECASE)
+_RARE = 2
+
+
+def never_a_class(name: str) -> bool:
+    return name == UNCERTAIN_FOLDER or _NEVER_A_CLASS.fullmatch(name_key(name)) is not None
+
+
+class ClassNames:
+    """The classes met so far, each under its first spelling."""
+
+    def __init__(self, confirmed_new: Iterable[str] = ()) -> None:
+        self._by_key: dict[str, str] = {}
+        self._by_number: dict[Decimal, list[str]] = {}
+        self._confirmed = {name_key(name) for name in confirmed_new}
+
+    def find(self, name: str) -> str | None:
+        if name == UNCERTAIN_FOLDER:
+            return None
+        same = self._same_number(name)
+        return self._by_key.get(name_key(name)) or (same[0] if len(same) == 1 else None)
+
+    def add(self, names: Iterable[str], where: str, *, is_source: bool, typed: bool) -> dict[str, str | None]:
+        """Learn the classes of one folder or file, from each image's name for its class.
+
+        Returns each name's class, or None where it means "no label". Refuses a name that looks like a
+        mistake. Two folders side by side differ on purpose; two `typed` labels in one file may not.
+        """
+        uses = Counter(names)
+        meant = [name for name in uses if not self._means_no_label(name, is_source)]
+        new: dict[object, str] = {}
+        for name in meant:
+            if not self.find(name):
+                number = as_number(name) if typed else None
+                new.setdefault(name_key(name) if number is None else number, name)
+        doubted = [name for name in new.values() if name_key(name) not in self._confirmed]
+        present = {found for name in meant if (found := self.find(name))}
+        if doubted and self._by_key:
+            self._refuse_other_naming(doubted, present, where, is_source, typed)
+        rivals = [name for name in self._by_key.values() if typed or name not in present]
+        for name in doubted:
+            if typed or not is_source:
+                self._refuse_list(name, uses, where, is_source)
+            self._refuse_misspelling(name, rivals, uses if typed else {}, where)
+        for name in new.values():
+            self._learn(unicodedata.normalize("NFC", name))
+        return dict.fromkeys(uses) | {name: self.find(name) for name in meant}
+
+    def _learn(self, name: str) -> None:
+        self._by_key[name_key(name)] = name
+        if (number := as_number(name)) is not None:
+            self._by_number.setdefault(number, []).append(name)
+
+    def _same_number(self, name: str) -> list[str]:
+        number = as_number(name)
+        return [] if number is None else self._by_number.get(number, [])
+
+    def _means_no_label(self, name: str, is_source: bool) -> bool:
+        if name != UNCERTAIN_FOLDER and (self.find(name) or name_key(name) in self._confirmed):
+            return False
+        doubtful = not is_source and _A_CLASS_IF_THE_SOURCE_HAS_IT.fullmatch(name_key(name)) is not None
+        return never_a_class(name) or doubtful
+
+    def _refuse_other_naming(
+        self, new: list[str], present: set[str], where: str, is_source: bool, typed: bool
+    ) -> None:
+        """Labels that count the classes, count them from 1, or are in another language."""
+        known = f"the source's classes are {listed(self._by_key.values())}"
+        numbers = {number: name for name in new if (number := as_number(name)) is not None}
+        for name in numbers.values():
+            if same := self._same_number(name):
+                _refuse(where, name, f"It could be {' or '.join(same)}")
+            if not self._by_number:
+                _refuse(where, name, f"That is a number, but {known}")
+        used = {*numbers, *(number for name in present if (number := as_number(name)) is not None)}
+        if numbers and not is_source and any({n + step for n in self._by_number} == used for step in (1, -1)):
+            _refuse(where, numbers.popitem()[1], f"Its numbers seem to be off by one, as {known}")
+        # Another source may well bring other classes, but not names where the first has numbers.
+        may_differ = is_source and (numbers or len(self._by_number) < len(self._by_key))
+        if not present and len(new) > 1 and not may_differ:
+            _refuse(where, new[0], f"None of its names is known: {known}")
+
+    def _refuse_list(self, name: str, uses: Mapping[str, int], where: str, is_source: bool) -> None:
+        """Such as dog;guitar, dog guitar, or dog (maybe)."""
+        if not re.search(r"\W", name):
+            return
+        alone = {name_key(other) for other in uses if other != name} | self._by_key.keys()
+        parts = [name_key(part.strip(" '")) for part in _LIST_MARKS.split(name)]
+        named = sum(part in alone for part in parts)
+        words = [name_key(word) for word in name.split()]
+        # The source's own names may well hold a comma or a bracket.
+        if named > is_source or (not is_source and len(words) > 1 and set(words) <= alone):
+            _refuse(where, name, "An image takes one class, with nothing beside its name")
+
+    def _refuse_misspelling(self, name: str, rivals: list[str], uses: Mapping[str, int], where: str) -> None:
+        """`uses` counts the typed labels: a slip is rare beside the name that it was meant to be."""
+        count = uses.get(name, _RARE + 1)
+        if count <= _RARE:
+            rivals = [*rivals, *(other for other in uses if uses[other] > _RARE * count)]
+        rivals = [other for other in rivals if name_key(other) != name_key(name)]
+        if meant := near_miss(name, rivals) or (count == 1 and one_letter_off(name, rivals)):
+            _refuse(where, name, f"Did you mean '{meant}'?")
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def how_to_add(name: str) -> str:
+    return f"add {shlex.quote(f'--new-class={name}')}"
+
+
+def _refuse(where: str, name: str, reason: str) -> NoReturn:
+    raise BvcrError(
+        f"{where} has the class '{name}'. {reason}{'' if reason.endswith('?') else '.'} "
+        f"Correct it or, if it is a class of its own, {how_to_add(name)} (the setting new_classes)."
+    )

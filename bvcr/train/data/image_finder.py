@@ -1,0 +1,119 @@
+"""From the path that a label file gives to the image, and back."""
+
+import os
+import re
+import unicodedata
+import urllib.parse
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from bvcr.errors import BvcrError
+from bvcr.folders import find_images, is_picture
+
+# How Label Studio names an upload, and a file that it serves from the disk.
+_LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)(.+)")
+
+
+class ImageFinder:
+    """A relative path may start from the label file's folder, the current one, a target or its parent."""
+
+    def __init__(self, label_file: Path, targets: Sequence[Path]) -> None:
+        self._home, self._targets = os.path.abspath(label_file.parent), targets
+        self._target_paths = list(map(os.path.abspath, targets))
+        bases = [label_file.parent, Path(), *targets, *(target.parent for target in targets)]
+        if not targets:  # As train.csv lies beside train/.
+            bases.append(label_file.with_suffix(""))
+        self._bases = list(dict.fromkeys(map(os.path.abspath, bases)))
+        self._stems: dict[str, dict[str, list[str]]] = {}
+
+    def find(self, path: str, where: str) -> str:
+        if not path.strip():
+            raise BvcrError(f"{where}: a label with no path.")
+        for candidates in self._candidates(path):
+            found = {os.path.realpath(file): file for file in reversed(candidates) if os.path.isfile(file)}
+            if len(found) > 1:
+                raise BvcrError(
+                    f"{where}: {path} could be {' or '.join(sorted(found)[:3])}. Give the full path."
+                )
+            if found:
+                return _tidy(found.popitem()[1])
+        if any("\udc80" <= char <= "\udcff" for char in path):
+            raise BvcrError(f"{where}: the path '{path}' is not UTF-8. Save the file as CSV UTF-8.")
+        raise BvcrError(f"{where}: there is no file '{path}'. Looked in {', '.join(self._bases)}.")
+
+    def spell(self, image: str) -> str:
+        """From the label file's folder, so that the two can move together."""
+        for resolve in (os.path.abspath, os.path.realpath):
+            try:
+                relative = Path(os.path.relpath(resolve(image), resolve(self._home))).as_posix()
+                if os.path.realpath(self.find(relative, "")) == os.path.realpath(image):
+                    return relative
+            except (BvcrError, ValueError):  # It fits another file too, or lies on another drive.
+                continue
+        return image
+
+    def _candidates(self, path: str) -> Iterator[list[str]]:
+        """Ever looser readings of `path`."""
+        tidy = os.path.expanduser(path.strip().replace("\\", "/"))
+        spellings = [path, tidy, *(unicodedata.normalize(form, tidy) for form in ("NFC", "NFD"))]
+        if served := _LABEL_STUDIO.fullmatch(tidy):
+            spellings.append(tidy := urllib.parse.unquote(served[1]))
+        spellings = list(dict.fromkeys(spellings))
+        for spelling in spellings:
+            yield [os.path.join(base, spelling) for base in self._bases_for(spelling)]
+        for spelling in spellings:
+            yield self._after_a_move(spelling)
+        folder, name = os.path.split(tidy)
+        yield [file for base in self._bases for file in self._with_stem(os.path.join(base, folder), name)]
+        if not folder:
+            yield self._at_any_depth.get(_key(name), [])
+
+    def _bases_for(self, path: str) -> list[str]:
+        """A path from the file's folder into a target is meant so, even in a copy of the project."""
+        from_home = os.path.abspath(os.path.join(self._home, path))
+        enters_target = self._targets and not self._in_target(self._home) and self._in_target(from_home)
+        return [self._home] if enters_target and os.path.isfile(from_home) else self._bases
+
+    def _in_target(self, path: str) -> bool:
+        return any(os.path.join(path, "").startswith(os.path.join(x, "")) for x in self._target_paths)
+
+    def _after_a_move(self, path: str) -> list[str]:
+        """A full path from before the project moved still names the target's folder."""
+        parts = path.split("/") if re.match(r"([A-Za-z]:)?/", path) else []
+        return [
+            os.path.join(target, *parts[at + 1 :])
+            for target in self._targets
+            for at, part in enumerate(parts)
+            if part == target.name
+        ]
+
+    def _with_stem(self, folder: str, stem: str) -> list[str]:
+        if folder not in self._stems:
+            self._stems[folder] = defaultdict(list)
+            for name in os.listdir(folder) if os.path.isdir(folder) else ():
+                self._stems[folder][_key(os.path.splitext(name)[0])].append(os.path.join(folder, name))
+        return [file for file in self._stems[folder].get(_key(stem), []) if is_picture(file)]
+
+    @cached_property
+    def _at_any_depth(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for folder in self._target_paths or [self._home]:
+            for image in find_images(folder):
+                name = os.path.basename(image)
+                for key in {_key(name), _key(os.path.splitext(name)[0])}:
+                    images[key].append(image)
+        return images
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _tidy(file: str) -> str:
+    """Dropping "link/.." by its letters would name another file."""
+    tidy = os.path.abspath(file)
+    return (
+        tidy if tidy == file or os.path.realpath(tidy) == os.path.realpath(file) else os.path.realpath(file)
+    )
