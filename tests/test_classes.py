@@ -158,6 +158,10 @@ def test_a_real_new_class_needs_nothing_more(new):
     assert typed("cat", *new) == ["cat", *new]
 
 
+def test_a_new_class_in_two_unicode_forms_is_one():
+    assert typed("cat", "caf\u00e9", "cafe\u0301") == ["cat", "caf\u00e9", "caf\u00e9"]
+
+
 def test_a_source_file_may_have_like_names_but_no_slip():
     labels = ["house", "mouse", "tench, Tinca tinca", "1", "1.0"] * 3 + ["?"]
     touch(*(f"train/{number}.jpg" for number in range(20)), "test/0.jpg")

@@ -41,7 +41,7 @@ EXPECTED = {"pics/a.png": "cat", "pics/é b.png": "sea lion"}
         "choice,id,image\ncat,1,/data/upload/3/0a1b2c3d-a.png\n"
         "sea lion,2,/data/local-files/?d=pics/%C3%A9%20b.png\n",
         "filename, cat, sea lion, dog\na.png, 1, 0, 0\né b.png, 0, 1, 0\nunsure.png, 0, 0, 0\n",
-        "Marks\n;image;sea lion;cat;note\n0;a;0.0;1.0;x\n1;é b;TRUE;;\n",
+        "Marks\n;image;sea lion;cat;note\n0;a;0.0;1E+00;x\n1;é b;TRUE;;\n",
     ],
 )
 def test_as_spreadsheets_save_it(content):

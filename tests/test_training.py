@@ -113,7 +113,9 @@ def test_a_backbone_may_be_named_as_the_hub_spells_it(prefix):
     assert resolve_settings({"backbone": f"{prefix}resnet18.a1_in1k"}, "cpu").backbone == "resnet18.a1_in1k"
 
 
-@pytest.mark.parametrize("name", ["vit_small_patch32_224", "deit_tiny_distilled_patch16_224"])
+@pytest.mark.parametrize(
+    "name", ["vit_small_patch32_224", "deit_tiny_distilled_patch16_224", "coat_lite_tiny"]
+)
 def test_other_vits_train_and_export_with_timms_own_features(own_domains, name):
     for path in own_domains.glob("*/*/*[0-9][0-9].png"):
         path.unlink()

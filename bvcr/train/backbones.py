@@ -112,7 +112,9 @@ def load_backbone(
     except Exception as error:  # Hubs, unpicklers and state dicts each raise types of their own.
         reason = " ".join(str(error).split())[:200]
         if weights:
-            raise BvcrError(f"{weights} does not hold weights for {name}: {reason}") from error
+            raise BvcrError(
+                f"{weights} does not hold weights for {name} at {image_size} px: {reason}"
+            ) from error
         raise BvcrError(
             f"Cannot get pretrained weights for {name}: {reason}\n"
             "Check the connection, or download them elsewhere and pass --weights FILE."

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from bvcr.errors import BvcrError
@@ -11,7 +12,11 @@ from bvcr.files import replacing
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    content = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+    # Copies, since safetensors refuses layers that share their weights.
+    copies = {
+        name: x.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, x in tensors.items()
+    }
+    content = safetensors.torch.save(copies)
     with replacing(path) as draft:
         draft.write_bytes(content)
 

@@ -32,8 +32,9 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
         contextlib.redirect_stdout(io.StringIO()),
         no_root_logs_from("onnxruntime"),
     ):
+        onnx.save(model, full := Path(scratch, "fp32.onnx"))  # Older quantisers spoil a model in memory.
         quantization.quantize_static(
-            model,
+            full,
             file := Path(scratch, "int8.onnx"),
             _Samples(images),
             activation_type=quantization.QuantType.QUInt8,

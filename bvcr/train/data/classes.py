@@ -106,7 +106,7 @@ class ClassNames:
         """Such as dog;guitar, dog guitar, or dog (maybe)."""
         if not re.search(r"\W", name):
             return
-        alone = {name_key(other) for other in uses if other != name} | self._by_key.keys()
+        alone = {*map(name_key, uses), *self._by_key} - {name_key(name)}
         parts = [name_key(part.strip(" '")) for part in _LIST_MARKS.split(name)]
         named = sum(part in alone for part in parts)
         words = [name_key(word) for word in name.split()]

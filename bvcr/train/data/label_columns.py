@@ -1,10 +1,11 @@
 """Which columns of a table hold the image and its label."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bvcr.errors import BvcrError
-from bvcr.train.data.names import name_key
+from bvcr.train.data.names import as_number, name_key
 
 # As keys, the surest first.
 _PATH_HEADERS = (
@@ -12,7 +13,6 @@ _PATH_HEADERS = (
     *("img", "imageid", "id"),
 )
 _LABEL_HEADERS = ("class", "classname", "choice", "category", "labels")
-_MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 # What bvcr itself adds. Their values can be 0, 1 or true, too.
 _NO_CLASS_HEADERS = ("guess", "confidence", "skipped", "uncertain", "error")
 
@@ -30,10 +30,10 @@ class LabelColumns:
             return row[self.label]
         marked = []
         for column in self.one_hot:
-            name, mark = self.header[column].strip(), row[column].strip().lower()
-            if mark not in _MARKS:
-                raise BvcrError(f"{where}: '{mark}' under {name} is neither 0 nor 1.")
-            marked += [name] * _MARKS[mark]
+            name, mark = self.header[column].strip(), _mark(row[column])
+            if mark is None:
+                raise BvcrError(f"{where}: '{row[column]}' under {name} is neither 0 nor 1.")
+            marked += [name] * mark
         if len(marked) > 1:
             raise BvcrError(
                 f"{where}: both {marked[0]} and {marked[1]} are marked. An image takes one class."
@@ -66,11 +66,17 @@ def one_hot_columns(header: list[str], path: int, rows: Iterable[list[str]]) -> 
     lead = [0] * len(header)
     for row in rows:
         for column, cell in enumerate(row[: len(header)]):
-            if mark := cell.strip().lower():
-                lead[column] += 1 if mark in _MARKS else -1
+            if cell.strip():
+                lead[column] += -1 if _mark(cell) is None else 1
     classes = tuple(
         column
         for column, key in enumerate(map(name_key, header))
         if lead[column] > 0 and key and key not in _PATH_HEADERS and not key.startswith(_NO_CLASS_HEADERS)
     )
     return LabelColumns(header, path, None, classes) if len(classes) > 1 else None
+
+
+@functools.lru_cache(maxsize=64)
+def _mark(cell: str) -> bool | None:
+    number = as_number(cell)
+    return bool(number) if number in (0, 1) else {"true": True, "false": False, "": False}.get(name_key(cell))

@@ -16,7 +16,9 @@ def name_key(name: str) -> str:
 def as_number(name: str) -> Decimal | None:
     """A spreadsheet turns 01 into 1, and a data frame turns 1 into 1.0."""
     key = name_key(name)
-    return Decimal(key.replace(",", ".")) if re.fullmatch(r"[+-]?\d+(\.\d+|,\d\d?)?", key) else None
+    return (
+        Decimal(key.replace(",", ".")) if re.fullmatch(r"[+-]?\d+(\.\d+|,\d\d?)?(e[+-]\d\d)?", key) else None
+    )
 
 
 def near_miss(name: str, known: Iterable[str], cutoff: float = 0.8) -> str | None:
