@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,15 +14,15 @@ import torch
 from bvcr.cli.common import Command, device_option
 from bvcr.console import Reporter
 from bvcr.folders import find_images
-from bvcr.train.backbones import load_backbone
-from bvcr.train.data.listing import list_files
+from bvcr.train.accel.devices import choose_device, describe
+from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.data.request import resolve_request
-from bvcr.train.data.task import Task, split
-from bvcr.train.devices import choose_device, describe
-from bvcr.train.fitting import fit
-from bvcr.train.inputs import read_images
-from bvcr.train.recipes import gather_choices, resolve_settings
-from bvcr.train.scoring import score, scored_rows
+from bvcr.train.data.task import Task
+from bvcr.train.judge.scoring import score, scored_rows
+from bvcr.train.judge.stage import judge
+from bvcr.train.prepare import prepare
+from bvcr.train.refine.stage import refine
+from bvcr.train.teachers.stage import teach
 from hard_cases import HARD_CASES, Materials
 
 Metrics = dict[str, Any]
@@ -61,31 +61,30 @@ class Bench:
             splits=self.data / "splits/office" if data_set == "office31" else None,
         )
         strangers = list(find_images(self.data / STRANGERS[data_set])) if case else []
-        base = resolve_settings(self.choices, self.device.type)
-        listing = list_files(request, base, reporter)
-        backbone = load_backbone(
-            base.backbone, base.image_size, base.tuned_blocks, pretrained=True, weights=base.weights
-        )
         results = []
-        with read_images(listing.paths + strangers, backbone, base, reporter) as reader:
-            for seed in range(self.seeds):
-                settings = resolve_settings({**self.choices, "seed": seed}, self.device.type)
-                task, held_out = split(listing, reader.store.digests, seed)
+        for seed in range(self.seeds):
+            settings = resolve_settings({**self.choices, "seed": seed}, self.device.type)
+            with (
+                prepare(request, settings, self.device, reporter, also_read=strangers) as (
+                    prepared,
+                    held_out,
+                ),
+                tempfile.TemporaryDirectory() as scratch,
+            ):
                 if case:
-                    task = case(Materials(task, held_out, strangers, Random(seed)))
-                inputs = reader.inputs(task, self.device, reporter)
-                with tempfile.TemporaryDirectory() as scratch:
-                    fitted = fit(
-                        backbone, inputs, settings, self.device, Path(scratch, "checkpoint"), reporter
-                    )
-                positions, labels = scored_rows(task, held_out)
-                confidence, answers = fitted.probabilities[positions].max(dim=1)
-                sure = confidence >= 0.9
-                kept = {"kept": sure, "kept_right": (answers == labels)[sure]}
-                results.append(
-                    score(fitted, task, held_out)
-                    | {key: 100 * float(x.float().mean()) for key, x in kept.items()}
-                )
+                    task = case(Materials(prepared.task, held_out, strangers, Random(seed)))
+                    prepared = replace(prepared, task=task)
+                teacher = teach(prepared)
+                refined = refine(prepared, teacher, Path(scratch, "checkpoint"), reporter)
+                judgement = judge(prepared, teacher, refined.model, reporter)
+            positions, labels = scored_rows(prepared.task, held_out)
+            confidence, answers = judgement.probabilities[positions].max(dim=1)
+            sure = confidence >= 0.9
+            kept = {"kept": sure, "kept_right": (answers == labels)[sure]}
+            results.append(
+                {**score(judgement, prepared.task, held_out), "estimate": judgement.estimate}
+                | {key: 100 * float(x.float().mean()) for key, x in kept.items()}
+            )
         return results
 
 

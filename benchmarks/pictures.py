@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from bvcr.parallel import map_ahead
-from bvcr.train.sample.objects import OBJECTS
-from bvcr.train.sample.styles import STYLES
+from bvcr.train.data.sample.objects import OBJECTS
+from bvcr.train.data.sample.styles import STYLES
 
 SMALL, PHONE = (300, 300), (4000, 3000)
 _DISTINCT = 64

@@ -13,22 +13,28 @@ from bvcr.train import train
 
 
 def accuracy(pacs: Path, dtype: torch.dtype, seed: int, device: str) -> float:
-    with tempfile.TemporaryDirectory() as out, mock.patch("bvcr.train.loop.training_dtype", lambda _: dtype):
-        return train(
-            data=pacs,
-            source="photo",
-            target="cartoon",
-            shots=3,
-            recipe="paper",
-            backbone="resnet18.tv_in1k",
-            image_size=64,
-            steps=160,
-            head_learning_rate=5e-3,
-            seed=seed,
-            device=device,
-            out=out,
-            quiet=True,
-        ).metrics["accuracy"]
+    with (
+        tempfile.TemporaryDirectory() as out,
+        mock.patch("bvcr.train.refine.loop.training_dtype", lambda _: dtype),
+    ):
+        return (
+            train(
+                data=pacs,
+                source="photo",
+                target="cartoon",
+                shots=3,
+                recipe="paper",
+                backbone="resnet18.tv_in1k",
+                image_size=64,
+                steps=160,
+                head_learning_rate=5e-3,
+                seed=seed,
+                device=device,
+                out=out,
+                quiet=True,
+            ).metrics["accuracy"]
+            or 0
+        )
 
 
 @click.command(cls=Command)

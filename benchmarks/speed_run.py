@@ -8,8 +8,8 @@ import click
 
 import plain_training
 from bvcr.cli.common import Command
-from bvcr.train.backbones import canonical_name
 from bvcr.train.data.domains import class_root
+from bvcr.train.models.backbones import canonical_name
 from pictures import write_domain
 from timing import bvcr, print_header, print_row, python, timed
 from untrained import write_weights

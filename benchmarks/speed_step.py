@@ -12,15 +12,15 @@ import torch
 from bvcr.cli.common import Command, device_option
 from bvcr.console import Reporter
 from bvcr.folders import find_images
-from bvcr.train.backbones import load_backbone
-from bvcr.train.batches import Rows
-from bvcr.train.devices import choose_device, describe, training_dtype
-from bvcr.train.feeds import LiveFeed
-from bvcr.train.fitting import build_model
-from bvcr.train.image_store import ImageStore
-from bvcr.train.loop import Loop
-from bvcr.train.methods import METHODS
-from bvcr.train.recipes import resolve_settings
+from bvcr.train.accel.devices import choose_device, describe, training_dtype
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.data.rows import Rows
+from bvcr.train.features.feeds import LiveFeed
+from bvcr.train.features.image_store import ImageStore
+from bvcr.train.models.backbones import load_backbone
+from bvcr.train.models.loading import build_model
+from bvcr.train.refine.loop import Loop
+from bvcr.train.refine.methods import find_method
 from pictures import write_domain
 from plain_training import PlainBvcr
 from timing import in_turns, print_header, print_row, timed
@@ -37,8 +37,8 @@ def our_step(store: ImageStore, threshold: float, device: torch.device) -> Calla
     source, labelled, pool = torch.arange(len(digests)).tensor_split([IMAGES, IMAGES + 24])
     rows = Rows(source, labelled, pool, torch.arange(len(digests)) % 8, 8)
     model = build_model(backbone, settings, rows.classes).to(device)
-    feed = LiveFeed(model.trunk, store, digests, settings.augmentation, device)
-    loop = Loop(METHODS["bvcr"](model.branches, settings, rows, None), settings, rows, feed, device)
+    feed = LiveFeed(model.trunk, store, digests, settings.image_size, settings.augmentation, device)
+    loop = Loop(find_method("bvcr")(model.branches, settings, rows, None), settings, rows, feed, device)
     numbers = itertools.count()
     return lambda: loop.step(next(numbers))
 
@@ -78,9 +78,9 @@ def main(device: str, repeats: int) -> None:
     count = 40 if on_gpu else 1
     click.echo(f"{describe(chosen)}, ours in {training_dtype(chosen)}")
     print_header("torch")
-    with tempfile.TemporaryDirectory() as scratch, closing(ImageStore(224)) as store:
+    with tempfile.TemporaryDirectory() as scratch, closing(ImageStore()) as store:
         folders = [write_domain(Path(scratch, style), IMAGES, style=style) for style in ("photo", "clipart")]
-        store.scan(list(find_images(scratch)), (), Reporter(quiet=True))
+        store.scan(list(find_images(scratch)), {224: ()}, Reporter(quiet=True))
         plain = PlainBvcr(folders[0], folders[1], chosen, workers=16 if on_gpu else 2)
         for stage, threshold in THRESHOLDS.items():
             ours = our_step(store, threshold, chosen)

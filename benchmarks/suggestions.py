@@ -38,7 +38,7 @@ def accuracy(source: Path, target: Path, seed: int, way: str, count: int) -> flo
         run = train(
             source=source, target=target, labeled=labels, seed=seed, out=Path(scratch, "run"), quiet=True
         )
-        return run.metrics["accuracy"]
+        return run.metrics["accuracy"] or 0
 
 
 @click.command(cls=Command)

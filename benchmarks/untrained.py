@@ -7,9 +7,9 @@ import timm
 import torch
 
 from bvcr.model_card import ModelCard
-from bvcr.train.backbones import canonical_name, load_backbone
-from bvcr.train.fitting import build_model
-from bvcr.train.recipes import resolve_settings
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.models.backbones import canonical_name, load_backbone
+from bvcr.train.models.loading import build_model
 from bvcr_export.graph import halved, to_onnx, with_card
 from bvcr_export.quantise import to_int8
 

@@ -1,6 +1,7 @@
 """Predictions as CSV or JSON Lines."""
 
 import csv
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -68,6 +69,17 @@ def write_cells(rows: Iterable[list[str]], stream: TextIO, delimiter: str) -> No
     quoting_writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for cells in rows:
         (quoting_writer if re.search(r"[;\t\r]|^ ", "".join(cells)) else writer).writerow(cells)
+
+
+def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
+    with replacing(path) as draft, open_text(draft) as stream:
+        write_rows(itertools.chain([header], rows), stream)
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """One that we wrote."""
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        return [{name: unescape_cell(cell) for name, cell in row.items()} for row in csv.DictReader(stream)]
 
 
 def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Columns) -> None:

@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 
 from bvcr.train import train
-from bvcr.train.loop import Loop
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.models.tensor_files import read_tensors
+from bvcr.train.refine.loop import Loop
 
 CHECKOUT = Path(__file__).parent.parent
 COLOURS = {"blue": (40, 60, 200), "green": (40, 180, 60), "red": (200, 50, 40)}

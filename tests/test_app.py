@@ -16,7 +16,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from bvcr import Classifier
-from bvcr.train.tensor_files import read_tensors, write_tensors
+from bvcr.train.models.tensor_files import read_tensors, write_tensors
 from bvcr_export import export
 from helpers import (
     CHECKOUT,

@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 
-from bvcr.train.augment import BVCR, CMSDA, GREY, cutout, geometry, make_view, recolour, warp
+from bvcr.train.features.augment import BVCR, CMSDA, GREY, cutout, geometry, make_view, recolour, warp
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(30, 220, (64, 64, 3), dtype=np.uint8))
 PILLOW_AT_LEVEL_THREE_QUARTERS = {

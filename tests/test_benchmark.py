@@ -9,8 +9,8 @@ from bvcr.cli.benchmark import main
 from bvcr.train import Run
 from bvcr.train.benchmark.published import published
 from bvcr.train.benchmark.variants import VARIANTS
+from bvcr.train.config.choices import resolve_settings
 from bvcr.train.data.public import DATA_SETS
-from bvcr.train.recipes import resolve_settings
 from helpers import read_csv, tiny_flags
 
 

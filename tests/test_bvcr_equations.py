@@ -8,13 +8,16 @@ import pytest
 import torch
 from torch import nn
 
-from bvcr.train.backbones import Backbone
-from bvcr.train.batches import Batch, Rows, Sampler, Step, all_views, schedule, take
-from bvcr.train.loop import Loop
-from bvcr.train.methods.base import consistency
-from bvcr.train.methods.bvcr import Bvcr, align
-from bvcr.train.model import Model, mean_probabilities, mlp_head
-from bvcr.train.recipes import paper
+from bvcr.train.config.recipes import paper
+from bvcr.train.data.rows import Rows
+from bvcr.train.models.backbones import Backbone
+from bvcr.train.models.heads import mlp_head
+from bvcr.train.models.model import Model, mean_probabilities
+from bvcr.train.refine.loop import Loop
+from bvcr.train.refine.methods.base import consistency
+from bvcr.train.refine.methods.bvcr import Bvcr, align
+from bvcr.train.refine.sampler import Batch, Sampler, Step, all_views, schedule, take
+from bvcr.train.teachers.teacher import Teacher
 
 ROWS = Rows(
     torch.arange(4), torch.arange(4, 6), torch.arange(6, 10), torch.tensor([0, 0, 0, 1, 0, 1, *[-1] * 4]), 2
@@ -30,12 +33,12 @@ def settings(**changes):
     return dataclasses.replace(paper("cpu"), **{"distribution_alignment": False} | changes)
 
 
-def method(guide=None, **changes):
+def method(teacher=None, **changes):
     """Each model's logits for the number x are (gain * x, 0)."""
     branches = nn.ModuleDict({name: nn.Linear(1, 2, bias=False) for name in ("source", "target")})
     for branch, gain in zip(branches.values(), (SOURCE_GAIN, TARGET_GAIN), strict=True):
         branch.weight.data = torch.tensor([[gain], [0.0]])
-    return Bvcr(branches, settings(**changes), ROWS, guide)
+    return Bvcr(branches, settings(**changes), ROWS, teacher)
 
 
 def losses(bvcr, epoch=1, progress=0.0):
@@ -48,7 +51,7 @@ def losses(bvcr, epoch=1, progress=0.0):
     step = Step(
         labelled(SOURCE_BATCH), labelled(LABELLED_BATCH), pools, torch.tensor(progress), epoch % 2 == 1
     )
-    return [bvcr(step, stage).item() for stage in range(bvcr.stages)]
+    return [sum(bvcr(step, stage).values()).item() for stage in range(bvcr.stages)]
 
 
 def first_class(logit):
@@ -128,10 +131,10 @@ def test_alignment_follows_the_source_prior_and_each_models_own_mean():
     assert bvcr.running_means[1, 0].item() == pytest.approx(0.99 * 0.5 + 0.01 * batch_mean)
 
 
-def test_a_guide_is_averaged_into_the_pseudo_labels():
-    guide = torch.tensor([[1.0, 0.0]]).repeat(10, 1)
-    # It contradicts the teacher on the first image, and lifts the second from 0.86 to 0.93.
-    assert losses(method(guide), epoch=2)[1] == pytest.approx(cross_entropy(TARGET_GAIN * -0.6, 0) / 3)
+def test_the_teacher_is_averaged_into_the_pseudo_labels():
+    teacher = Teacher(torch.tensor([[1.0, 0.0]]).repeat(10, 1), ROWS.pool, trust=1)
+    # It contradicts the source model on the first image, and lifts the second from 0.86 to 0.93.
+    assert losses(method(teacher), epoch=2)[1] == pytest.approx(cross_entropy(TARGET_GAIN * -0.6, 0) / 3)
 
 
 def test_prediction_is_the_mean_of_probabilities_not_of_logits():

@@ -11,9 +11,9 @@ from bvcr import BvcrError
 from bvcr.cli.train import main
 from bvcr.console import Reporter
 from bvcr.train import Run
+from bvcr.train.config.choices import resolve_settings
 from bvcr.train.data.listing import list_files
 from bvcr.train.data.request import resolve_request
-from bvcr.train.recipes import resolve_settings
 from helpers import save_noisy, tiny_flags, touch, train_tiny
 
 PETS = ("cat", "dog", "guitar")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from bvcr import BvcrError
 from bvcr.train.data.listing import Listing
 from bvcr.train.data.request import resolve_request
+from bvcr.train.data.sample import draw_sample
 from bvcr.train.data.task import split
-from bvcr.train.sample import draw_sample
 from helpers import COLOURS, PER_CLASS, read_csv, save_noisy, train_tiny
 
 

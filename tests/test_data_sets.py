@@ -15,10 +15,10 @@ from PIL import Image
 
 from bvcr import BvcrError
 from bvcr.console import Reporter
+from bvcr.train.config.recipes import paper
 from bvcr.train.data import public
 from bvcr.train.data.listing import list_files
 from bvcr.train.data.request import resolve_request
-from bvcr.train.recipes import paper
 from helpers import COLOURS, read_csv, save_noisy, train_tiny
 
 PER_CLASS = 9

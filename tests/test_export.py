@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from bvcr import BvcrError, Classifier
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.models.tensor_files import read_tensors
 from bvcr_export import cli, export, exporter
 from helpers import CHECKOUT, read_csv, stop_at, train_tiny
 
@@ -47,8 +47,8 @@ def test_the_file_holds_no_local_path(run, domains, model_file):
 def test_a_graph_that_differs_from_torch_never_takes_the_name(run, model_file, monkeypatch):
     load_model = exporter.load_model
 
-    def other_model(run):
-        model = load_model(run)
+    def other_model(*arguments):
+        model = load_model(*arguments)
         model.temperature *= 1.5
         return model
 

@@ -15,7 +15,7 @@ import torch
 from bvcr import BvcrError
 from bvcr.console import Reporter
 from bvcr.train import Run, train
-from bvcr.train.devices import choose_device
+from bvcr.train.accel.devices import choose_device
 from bvcr_export import export
 from helpers import CHECKOUT, COLOURS, same_weights, save_noisy, script, stop_at, tiny_flags, train_tiny
 

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from bvcr import Classifier
-from bvcr.train import graphs, loop
-from bvcr.train.augment import POLICIES, make_view
-from bvcr.train.methods import METHODS
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.accel import cuda_graphs
+from bvcr.train.config.methods import METHODS
+from bvcr.train.features.augment import POLICIES, make_view
+from bvcr.train.models.tensor_files import read_tensors
+from bvcr.train.refine import loop
+from bvcr.train.refine.methods import find_method
 from bvcr_export import export
 from helpers import read_csv, stop_at, train_tiny
 
@@ -77,14 +79,14 @@ def test_replayed_steps_never_wait_for_the_device_and_match_ordinary_ones(
         patch.setattr(loop.Loop, "step", watched)
         graphed = read_tensors(train_tiny(recipe, **options).weights_file)
     assert replayed[-1] == 2
-    monkeypatch.setattr(graphs, "_STEPS_BEFORE_CAPTURE", 99)
+    monkeypatch.setattr(cuda_graphs, "_STEPS_BEFORE_CAPTURE", 99)
     torch.testing.assert_close(
         graphed, read_tensors(train_tiny(recipe, **options).weights_file), atol=2e-3, rtol=0.01
     )
 
 
 def test_a_step_that_waits_for_the_device_is_not_captured(domains, monkeypatch):
-    monkeypatch.setattr(METHODS["st"], "after_step", lambda self: self.accepted.item())
+    monkeypatch.setattr(find_method("st"), "after_step", lambda self: self.accepted.item())
     assert train_tiny(data=domains, device="cuda", method="st", steps=10).metrics["accuracy"] > 90
 
 

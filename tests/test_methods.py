@@ -9,11 +9,15 @@ import torch
 from torch import nn
 
 from bvcr import BvcrError, Classifier
-from bvcr.train.batches import Batch, Rows, Step
-from bvcr.train.methods import METHODS, cmsda
-from bvcr.train.model import Branch, CosineHead
-from bvcr.train.recipes import paper, read_config, resolve_settings
-from bvcr.train.selection import BestOnValidation
+from bvcr.train.config.choices import read_config, resolve_settings
+from bvcr.train.config.methods import METHODS
+from bvcr.train.config.recipes import paper
+from bvcr.train.data.rows import Rows
+from bvcr.train.models.heads import CosineHead
+from bvcr.train.models.model import Branch
+from bvcr.train.refine.methods import cmsda, find_method
+from bvcr.train.refine.sampler import Batch, Step
+from bvcr.train.refine.selection import BestOnValidation
 from bvcr_export import export
 from helpers import CHECKOUT, read_csv, same_weights, stop_at, train_tiny
 
@@ -29,7 +33,7 @@ def one_number_method(name):
     """The features of the number x are x, and its logits are (x, 0)."""
     branch = Branch(nn.Linear(1, 1, bias=False), nn.Linear(1, 2, bias=False))
     branch.upper.weight.data, branch.head.weight.data = column([1.0]), column([1.0, 0.0])
-    return METHODS[name](nn.ModuleDict({"joint": branch}), paper("cpu"), ROWS, None)
+    return find_method(name)(nn.ModuleDict({"joint": branch}), paper("cpu"), ROWS, None)
 
 
 def loss_of(method):
@@ -38,7 +42,9 @@ def loss_of(method):
         for part in (SOURCE, LABELLED)
     )
     views = tuple(column({"weak": WEAK, "strong": STRONG}[view]) for view in method.needs.pool_views)
-    return method(Step(source, labelled, (Batch(views, None, None),), torch.tensor(0), True), 0)
+    losses = method(Step(source, labelled, (Batch(views, None, None),), torch.tensor(0), True), 0)
+    assert tuple(losses) == method.loss_names
+    return sum(losses.values())
 
 
 def cross_entropy(logit, label):

@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 
-from bvcr.train.onednn import FastLinears
+from bvcr.train.accel.onednn import FastLinears
 from helpers import train_tiny
 
 

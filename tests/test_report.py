@@ -5,7 +5,7 @@ import torch
 from playwright.sync_api import expect
 from torch.nn import functional as F
 
-from bvcr.train.report.tsne import tsne
+from bvcr.train.runs.report.tsne import tsne
 from helpers import COLOURS, HOSTILE_NAME, read_csv, save_noisy, train_tiny
 
 
@@ -24,7 +24,8 @@ def test_the_report_shows_the_runs_own_figures_and_names_as_text(page, own_domai
     open_report(page, run)
     assert page.title() == "studio → field"
     expect(page.locator(".tile b").first).to_have_text(f"{run.metrics['accuracy']:.1f}%")
-    expect(page.locator("polyline")).to_have_count(3)
+    expect(page.locator("polyline")).to_have_count(6)
+    expect(page.locator("figcaption", has_text="Inter-CR loss")).to_be_visible()
     expect(page.locator(".miss title")).to_have_text(["red → blue: 1"])
     expect(page.locator("table").first.locator("td").first).to_have_text("red")
     expect(page.locator("td", has_text=HOSTILE_NAME)).to_have_count(1)

@@ -10,10 +10,10 @@ import pytest
 from bvcr import Classifier
 from bvcr.model_card import ModelCard
 from bvcr.train import Run, train
-from bvcr.train.backbones import load_backbone
-from bvcr.train.fitting import build_model
-from bvcr.train.recipes import resolve_settings
-from bvcr.train.tensor_files import read_tensors, write_tensors
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.models.backbones import load_backbone
+from bvcr.train.models.loading import build_model
+from bvcr.train.models.tensor_files import read_tensors, write_tensors
 from helpers import CHECKOUT, read_csv, stop_at, train_tiny
 
 

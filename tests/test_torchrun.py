@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from bvcr.train import Run
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.models.tensor_files import read_tensors
 from helpers import free_port, read_csv, script, tiny_flags, tiny_settings, train_tiny
 
 # Trains twice, the first time until step 20, and has each process save what it saw and ended with.
@@ -18,8 +18,9 @@ import json, os, sys
 from pathlib import Path
 import torch
 from bvcr import BvcrError
-from bvcr.train import loop, train
-from bvcr.train.tensor_files import write_tensors
+from bvcr.train import train
+from bvcr.train.refine import loop
+from bvcr.train.models.tensor_files import write_tensors
 
 rank, options = os.environ["RANK"], json.loads(sys.argv[1])
 torch.distributed.init_process_group("gloo")

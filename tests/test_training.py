@@ -7,12 +7,13 @@ import timm
 import torch
 
 from bvcr import BvcrError
-from bvcr.train import Run, inputs, loop, train
-from bvcr.train.backbones import load_backbone
-from bvcr.train.feeds import CachedViews
-from bvcr.train.fitting import check_not_collapsed
-from bvcr.train.recipes import resolve_settings
-from bvcr.train.tensor_files import read_tensors, write_tensors
+from bvcr.train import Run, prepare, train
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.features.frozen import CachedViews
+from bvcr.train.judge.stage import check_not_collapsed
+from bvcr.train.models.backbones import load_backbone
+from bvcr.train.models.tensor_files import read_tensors, write_tensors
+from bvcr.train.refine import loop
 from bvcr_export import export
 from helpers import (
     COLOURS,
@@ -162,7 +163,7 @@ def test_a_second_run_uses_the_cache_but_never_for_a_changed_image(own_domains, 
 def test_tokens_that_would_not_fit_in_memory_are_not_cached(domains, monkeypatch):
     live = train_tiny("tune", data=domains, cached_views=0)
     assert not same_weights(live, train_tiny("tune", data=domains))
-    monkeypatch.setattr(inputs, "_MAX_TOKEN_BYTES", 1000)
+    monkeypatch.setattr(prepare, "_MAX_TOKEN_BYTES", 1000)
     assert same_weights(live, train_tiny("tune", data=domains))
 
 

@@ -28,7 +28,8 @@ def model_card(classifier: Classifier | None, name: str) -> str:
     accuracy, estimate, images = (facts.get(key) for key in ("accuracy", "estimate", "images"))
     quality = "accuracy not known"
     if accuracy is not None:
-        quality = f"{accuracy:.1f}% right on held-out images ({facts['baseline_accuracy']:.1f}% for S+T)"
+        quality = f"{accuracy:.1f}% right on held-out images"
+        quality += f" ({facts['baseline_accuracy']:.1f}% from the labels alone)"
     elif estimate:
         quality = "estimated accuracy {accuracy:.0f}% ({low:.0f} to {high:.0f})".format(**estimate)
     lines = {"Classes": ", ".join(classifier.classes)}

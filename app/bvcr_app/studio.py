@@ -16,12 +16,12 @@ from bvcr.console import Item, Reporter
 from bvcr.errors import UsageError
 from bvcr.files import replacing
 from bvcr.train import suggest, train
+from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.data.label_file import LabelSheet
 from bvcr.train.data.listing import list_files
 from bvcr.train.data.names import name_key
 from bvcr.train.data.request import resolve_request
 from bvcr.train.labelling import GUESS_COLUMNS
-from bvcr.train.recipes import gather_choices, resolve_settings
 from bvcr_app.served import Served
 from bvcr_export import export
 

@@ -14,6 +14,7 @@ from bvcr.cli.common import (
     require_extra,
     weights_option,
 )
+from bvcr.train.config.methods import METHODS
 
 
 @click.command(cls=Command)
@@ -56,7 +57,7 @@ from bvcr.cli.common import (
 @recipe_option
 @click.option(
     "--method",
-    type=click.Choice(["bvcr", "cmsda", "st", "fixmatch", "ent", "mme"]),
+    type=click.Choice(list(METHODS)),
     help="Default: bvcr. st trains on the labels alone.",
 )
 @click.option("--backbone", metavar="NAME", help="dinov2-s, resnet34, vgg16, alexnet or any timm model.")

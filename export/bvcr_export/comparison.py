@@ -1,6 +1,5 @@
 """A smaller model beside the fp32 one, on the run's target images. No label of theirs is read."""
 
-import csv
 import os
 import random
 import time
@@ -14,7 +13,7 @@ from bvcr import BvcrError, Classifier
 from bvcr.errors import ImageError
 from bvcr.images import Pixels, load_image
 from bvcr.parallel import core_count, map_ahead
-from bvcr.results import unescape_cell
+from bvcr.results import read_table
 from bvcr.train import Run
 
 CALIBRATION_IMAGES = 64
@@ -52,8 +51,7 @@ class Comparison:
 
 def target_images(run: Run) -> tuple[Pixels, Pixels]:
     """Pool images to calibrate on, and to check on. They overlap only in a small pool."""
-    with run.predictions_file.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        paths = [unescape_cell(row["path"]) for row in csv.DictReader(stream)]
+    paths = [row["path"] for row in read_table(run.predictions_file)]
     paths = random.Random(0).sample(paths, min(len(paths), CALIBRATION_IMAGES + CHECK_IMAGES))
     size = run.plan.settings.image_size
 

@@ -17,10 +17,9 @@ from bvcr.files import replacing
 from bvcr.images import Pixels
 from bvcr.model_card import ModelCard
 from bvcr.train import Run
-from bvcr.train.backbones import load_backbone
-from bvcr.train.fitting import build_model
-from bvcr.train.model import Model
-from bvcr.train.tensor_files import read_tensors
+from bvcr.train.models.loading import load_model
+from bvcr.train.models.model import Model
+from bvcr.train.models.tensor_files import read_tensors
 from bvcr_export.comparison import Comparison, compare, target_images
 from bvcr_export.graph import halved, to_onnx, with_card
 from bvcr_export.quantise import to_int8
@@ -57,7 +56,7 @@ def export(
     run.require_finished()
     reporter.say(f"Exporting {run.path}")
     samples = None if precision == "fp32" else target_images(run)
-    model = load_model(run)
+    model = load_model(run.weights_file, run.plan.settings, len(run.plan.classes))
     images = read_tensors(run.check_images_file)["images"]
     comparison = None
     with replacing(path) as draft:
@@ -102,22 +101,6 @@ def _replace_unless_worse(full: Path, content: bytes, images: Pixels, precision:
         raise BvcrError(f"{worse}: {comparison}")
     full.write_bytes(content)
     return comparison
-
-
-def load_model(run: Run) -> Model:
-    """Needs no download: the run holds every weight."""
-    plan = run.plan
-    settings = plan.settings
-    backbone = load_backbone(settings.backbone, settings.image_size, settings.tuned_blocks, pretrained=False)
-    model = build_model(backbone, settings, len(plan.classes))
-    weights = read_tensors(run.weights_file)
-    if not all(tensor.isfinite().all() for tensor in weights.values()):
-        raise BvcrError(f"{run.weights_file} is damaged: some of its weights are not numbers.")
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise BvcrError(f"{run.weights_file} does not fit the settings in {run.plan_file}.") from error
-    return model.requires_grad_(False)
 
 
 def _choose_run(given: Run | str | os.PathLike[str] | None, reporter: Reporter) -> Run:

@@ -11,7 +11,7 @@ from torch import Tensor
 from bvcr import BvcrError
 from bvcr.logs import only_errors_from
 from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, INT8_CONVOLUTIONS_KEY, OUTPUT_NAME, ModelCard
-from bvcr.train.model import Model
+from bvcr.train.models.model import Model
 
 OPSET = 20
 _MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file, less room for the graph.

@@ -5,19 +5,22 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import bvcr
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.train.benchmark.table import Experiment, Row, summarise, write_tables
 from bvcr.train.benchmark.variants import VARIANTS
+from bvcr.train.config.choices import gather_choices, resolve_settings
+from bvcr.train.config.settings import Settings
+from bvcr.train.config.unused import unused_settings
 from bvcr.train.data import public
 from bvcr.train.data.request import DEFAULT_SHOTS, resolve_request
 from bvcr.train.pipeline import train
-from bvcr.train.recipes import gather_choices, resolve_settings
-from bvcr.train.run_folder import Run
-from bvcr.train.settings import Settings
+from bvcr.train.runs.folder import Run
 
 DEFAULT_METHODS = ("st", "bvcr")
 
@@ -45,6 +48,7 @@ def benchmark(
 
     # Everything is resolved first, so that a mistake shows before hours of training and not after.
     planned = []
+    ignored: dict[str, dict[str, None]] = {}
     for (sources, target), count in itertools.product(_tasks(tasks, data_set), shots or [DEFAULT_SHOTS]):
         arguments: dict[str, Any] = {
             "data": data,
@@ -58,7 +62,11 @@ def benchmark(
             own = choices | VARIANTS[method] | ({"backbone": backbone} if backbone else {})
             names = tuple(source.name for source in request.sources)
             experiment = Experiment(names, request.target.name, method, count, resolve_settings(own, "cpu"))
+            for name in choices.keys() & unused_settings(experiment.settings).keys():
+                ignored.setdefault(name, {})[method] = None
             planned.append((experiment, arguments | own, _digest(request, experiment.settings)))
+    for name, ignoring in sorted(ignored.items()):
+        reporter.say(f"The setting {name} is ignored by {', '.join(ignoring)}.")
 
     rows = []
     for number, (experiment, arguments, digest) in enumerate(planned, 1):
@@ -96,5 +104,12 @@ def _tasks(given: Sequence[str], data_set: str | None) -> list[tuple[tuple[str, 
 
 
 def _digest(request: object, settings: Settings) -> str:
-    """Other settings make other runs, so a table never mixes them."""
-    return hashlib.sha256(ascii((request, settings)).encode()).hexdigest()[:8]
+    """Other settings or other code make other runs, so a table never mixes them."""
+    return hashlib.sha256(ascii((request, settings, _code_digest())).encode()).hexdigest()[:8]
+
+
+def _code_digest() -> str:
+    code = hashlib.sha256(repr([version(name) for name in ("torch", "timm", "pillow")]).encode())
+    for file in sorted(Path(bvcr.__file__).parent.rglob("*.py")):
+        code.update(file.read_bytes())
+    return code.hexdigest()

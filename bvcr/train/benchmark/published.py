@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bvcr.train.backbones import canonical_name
 from bvcr.train.data.public import DATA_SETS
+from bvcr.train.models.backbones import canonical_name
 
 
 class Figure(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from bvcr.console import printable
 from bvcr.files import replacing
-from bvcr.results import Cell, open_text, write_rows
+from bvcr.results import Cell, write_table
 from bvcr.train.benchmark.published import Figure, published
-from bvcr.train.recipes import resolve_settings
-from bvcr.train.run_folder import Plan, Run
-from bvcr.train.settings import Settings
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.config.settings import Settings
+from bvcr.train.runs.folder import Plan, Run
 
 Row = dict[str, Cell]
 
@@ -92,8 +92,7 @@ def markdown(rows: Sequence[Row]) -> str:
 def write_tables(rows: Sequence[Row], folder: Path) -> None:
     with replacing(folder / "results.md") as draft:
         draft.write_text(markdown(rows), encoding="utf-8")
-    with replacing(folder / "results.csv") as draft, open_text(draft) as stream:
-        write_rows([rows[0].keys(), *(row.values() for row in rows)], stream)
+    write_table(folder / "results.csv", rows[0].keys(), (row.values() for row in rows))
 
 
 def _escape(cell: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bvcr.train.methods import METHODS
+from bvcr.train.config.methods import METHODS
 
 _NO_CONSISTENCY = {"intra_weight": 0, "inter_weight": 0}
 _BVCR_ABLATIONS: dict[str, dict[str, Any]] = {
@@ -16,6 +16,7 @@ _BVCR_ABLATIONS: dict[str, dict[str, Any]] = {
 VARIANTS: dict[str, dict[str, Any]] = {
     **{name: {"method": name} for name in METHODS},
     **{f"bvcr-{name}": {"method": "bvcr", **changes} for name, changes in _BVCR_ABLATIONS.items()},
+    "st-pool-statistics": {"method": "st", "pool_statistics": True},
     "cmsda-no-guide": {"method": "cmsda", "use_guide": False},
     "cmsda-cutmix": {"method": "cmsda", "mixing": "cutmix"},
 }

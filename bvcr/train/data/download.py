@@ -14,10 +14,10 @@ import filelock
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import find_images
-from bvcr.train.cache import cache_error, cache_folder
 from bvcr.train.data.domains import domain_key, subfolders
 from bvcr.train.data.public import LISTS_URL, Archive, DataSet, unwrap
 from bvcr.train.data.standard_lists import is_list, list_names
+from bvcr.train.features.cache import cache_error, cache_folder
 
 MIRROR_VARIABLE = "BVCR_MIRROR"
 

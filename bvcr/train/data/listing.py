@@ -10,6 +10,7 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import describe_passed_over
 from bvcr.sorting import SortedCopies
+from bvcr.train.config.settings import DataSettings
 from bvcr.train.data.classes import ClassNames, how_to_add, listed, never_a_class
 from bvcr.train.data.domains import subfolders
 from bvcr.train.data.label_file import read_label_file
@@ -17,7 +18,6 @@ from bvcr.train.data.layout import ClassFolders, Domain, IsClass, beside_uncerta
 from bvcr.train.data.names import name_key
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.standard_lists import StandardLists
-from bvcr.train.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Listing:
 
 
 def list_files(
-    request: DataRequest, settings: Settings, reporter: Reporter, labels: Mapping[str, str] | None = None
+    request: DataRequest, settings: DataSettings, reporter: Reporter, labels: Mapping[str, str] | None = None
 ) -> Listing:
     """`labels`, already read, stand in for the request's `labeled`."""
     lister = _Lister(request, ClassNames(settings.new_classes), reporter)

@@ -10,7 +10,7 @@ from bvcr.errors import UsageError
 from bvcr.train.data import public
 from bvcr.train.data.domains import default_sources, find_domain
 from bvcr.train.data.download import fetch_domains, fetch_lists
-from bvcr.train.sample import SAMPLE_ROOT, STYLES, ensure_sample
+from bvcr.train.data.sample import SAMPLE_ROOT, STYLES, ensure_sample
 
 StrPath = str | os.PathLike[str]
 StrPaths = StrPath | Iterable[StrPath] | None

@@ -12,18 +12,15 @@ import torch
 from bvcr.classifier import Prediction, rank_classes
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
-from bvcr.train import messages
-from bvcr.train.backbones import load_backbone
+from bvcr.train.accel.devices import choose_device, explained_out_of_memory, own_torch_state
+from bvcr.train.config.choices import gather_choices, resolve_settings
+from bvcr.train.config.settings import Settings
 from bvcr.train.data.label_file import LabelSheet
-from bvcr.train.data.listing import list_files
 from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, StrPaths, resolve_request
-from bvcr.train.data.task import split
-from bvcr.train.devices import choose_device, explained_out_of_memory, own_torch_state
-from bvcr.train.inputs import read_images
 from bvcr.train.labelling.choosing import choose
-from bvcr.train.recipes import gather_choices, resolve_settings
-from bvcr.train.run_folder import Run
-from bvcr.train.settings import Settings
+from bvcr.train.prepare import prepare
+from bvcr.train.runs.folder import Run
+from bvcr.train.teachers.stage import choose_teacher
 
 GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
 # What of a run's settings decides its frozen features and its classes.
@@ -96,16 +93,10 @@ def _pick(
     device: torch.device,
     reporter: Reporter,
 ) -> list[Prediction]:
-    listing = list_files(dataclasses.replace(request, shots=0, labeled=()), settings, reporter, labels)
-    backbone = load_backbone(
-        settings.backbone, settings.image_size, 0, pretrained=True, weights=settings.weights
-    )
-    with read_images(listing.paths, backbone, settings, reporter) as reader:
-        digests = reader.store.digests
-        if reader.store.failures:
-            reporter.say(messages.skipped(reader.store.failures))
-        task, _ = split(listing, digests, settings.seed)
-        inputs = reader.inputs(task, device, reporter)
+    request = dataclasses.replace(request, shots=0, labeled=())
+    with prepare(request, settings, device, reporter, labels=labels) as (prepared, _):
+        task, digests, features = prepared.task, prepared.bank.store.digests, prepared.teacher_features
+    teacher = choose_teacher(settings)(features, prepared.rows)
 
     # No image is offered twice, under any name.
     taken = {
@@ -117,7 +108,10 @@ def _pick(
     if not open_positions:
         raise BvcrError("Every target image is listed already.")
     count = min(count or DEFAULT_SHOTS * len(task.classes), len(open_positions))
-    positions, probabilities = choose(inputs, list(open_positions.values()), count, settings.seed)
+    positions = choose(
+        features.original, prepared.rows, teacher, list(open_positions.values()), count, settings.seed
+    )
+    probabilities = teacher.probabilities[prepared.rows.pool]
     return [
         Prediction(
             task.pool[position],

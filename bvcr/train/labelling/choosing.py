@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bvcr.train.inputs import Inputs
-from bvcr.train.warm_start import survey_pool
-from bvcr.train.warm_start.guide import whitening, within_scatter
-from bvcr.train.warm_start.linear import fit_source_and_target
+from bvcr.train.data.rows import Rows
+from bvcr.train.teachers.shrinkage_lda import whitening, within_scatter
+from bvcr.train.teachers.teacher import Teacher
 
 # Every pair of these is compared, so a larger pool is sampled.
 _MOST_COMPARED = 6000
@@ -17,33 +16,31 @@ _NEIGHBOURS = 10
 _GUESS_WEIGHT = 0.7
 
 
-def choose(inputs: Inputs, candidates: Sequence[int], count: int, seed: int) -> tuple[list[int], Tensor]:
-    """`count` of the `candidates`, the most useful first, and the pool's class probabilities.
-
-    Candidates are positions in the pool.
-    """
-    rows, features = inputs.rows, inputs.features
-    assert inputs.strong_features is not None
-    survey = survey_pool(features, inputs.strong_features, rows, fit_source_and_target(features, rows))
+def choose(
+    features: Tensor, rows: Rows, teacher: Teacher, candidates: Sequence[int], count: int, seed: int
+) -> list[int]:
+    """`count` of the `candidates`, which are positions in the pool, the most useful first."""
     order = torch.randperm(len(candidates), generator=torch.Generator().manual_seed(seed))
     shuffled = torch.tensor(candidates)[order]
     compared = rows.pool[shuffled[:_MOST_COMPARED]]
 
     both = torch.cat([compared, rows.labelled])
     centred = features[both] - features[rows.pool].mean(dim=0)
-    guesses = torch.cat([survey.guide[compared], torch.eye(rows.classes)[rows.labels[rows.labelled]]])
+    guesses = torch.cat(
+        [teacher.probabilities[compared], torch.eye(rows.classes)[rows.labels[rows.labelled]]]
+    )
     whitened = F.normalize(centred @ whitening(within_scatter(centred, guesses)), dim=1)
     points = F.normalize(torch.cat([whitened, _GUESS_WEIGHT * guesses.sqrt()], dim=1), dim=1)
     likeness = (points @ points[: len(compared)].T).clamp_(min=0).square_()
 
     # Images that resemble no class count too: they may be a class that looks very different here.
-    weights = _doubt(centred[: len(compared)], guesses)
+    weights = _neighbourhood_entropy(centred[: len(compared)], guesses)
     covered = F.pad(likeness[len(compared) :], (0, 0, 0, 1)).amax(dim=0)
     picks = _cover(likeness[: len(compared)], weights, covered, min(count, len(compared)))
-    return torch.cat([shuffled[picks], shuffled[_MOST_COMPARED:]])[:count].tolist(), survey.guide[rows.pool]
+    return torch.cat([shuffled[picks], shuffled[_MOST_COMPARED:]])[:count].tolist()
 
 
-def _doubt(centred: Tensor, guesses: Tensor) -> Tensor:
+def _neighbourhood_entropy(centred: Tensor, guesses: Tensor) -> Tensor:
     """How mixed the guesses around each image are. Ranks keep a few odd images from outweighing the rest."""
     unit = F.normalize(centred, dim=1)
     neighbours = (unit @ unit.T).topk(min(_NEIGHBOURS, len(unit))).indices

@@ -1,0 +1,1 @@
+"""Devices, CUDA graphs, oneDNN and several processes."""

@@ -1,0 +1,150 @@
+"""Every setting of a run, in a group for each concern. A config file names them without their group."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic.dataclasses import dataclass
+
+from bvcr.train.config.methods import METHODS
+
+Count = Annotated[int, Field(ge=1)]
+BatchSize = Annotated[int, Field(ge=2, le=8192)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class DataSettings:
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 123
+    new_classes: tuple[str, ...] = ()
+    """Names that look like a mistake, and are classes."""
+    select_on_validation: bool = False
+    """Where there are validation images, keep the epoch that does best on them and not the last."""
+    validation_shots: Annotated[int, Field(ge=0)] = 0
+    """Validation images to draw for each class, where no standard list gives them."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ModelSettings:
+    backbone: str
+    weights: Path | None = None
+    """A file to read the backbone's weights from, instead of downloading them."""
+    image_size: Annotated[int, Field(ge=16, le=1024)] = 224
+    tuned_blocks: Annotated[int, Field(ge=0)] | Literal["all"]
+    """How much of the backbone each branch trains. The rest is the frozen, shared trunk."""
+    warm_start: bool
+    """Start linear heads from a fit to frozen features. Otherwise they are random two-layer MLPs."""
+    pool_statistics: bool = False
+    """After training, take batch normalisation's statistics from the pool (AdaBN)."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class TeacherSettings:
+    use_guide: bool = True
+    """Whether a teacher labels the pool for BVCR and CMSDA. Otherwise they start from S+T."""
+    guide_weight: Share = 0.5
+    """The share of a pseudo-label that comes from the teacher and not from the model."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ViewSettings:
+    augmentation: Literal["bvcr", "cmsda"] = "bvcr"
+    """Which paper's weak and strong views."""
+    labelled_augmentation: bool = True
+    """Whether labelled images are seen in their weak and strong views too."""
+    cached_views: Annotated[int, Field(ge=0, le=32)]
+    """Strong views of each image whose trunk outputs are cached. 0 augments afresh at every step."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class BudgetSettings:
+    steps: Count | None
+    """None runs `epochs` passes over the source."""
+    epochs: Count = 100
+    batch_size: BatchSize
+    """Images from the source, and from the labelled target, in a step."""
+    pool_batch_size: BatchSize
+    checkpoint_seconds: Amount = 60
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class OptimizerSettings:
+    optimizer: Literal["sgd", "adam"]
+    learning_rate: Amount
+    head_learning_rate: Amount
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    momentum: Annotated[float, Field(ge=0, lt=1)]
+    weight_decay: Amount
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class PoolLossSettings:
+    threshold: Share
+    """A pseudo-label counts from this confidence on."""
+    unlabelled_weight: Amount = 1
+    """Of the pseudo-label loss in FixMatch, and in CMSDA, where it is lambda 2."""
+    entropy_weight: Amount = 0.1
+    """For ENT and MME."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class BvcrSettings:
+    intra_weight: Amount = 1
+    """The paper's lambda. 0 turns Intra-CR off."""
+    inter_weight: Amount = 1
+    """0 turns Inter-CR off."""
+    teaching: Literal["alternating", "simultaneous", "source-teaches", "target-teaches"] = "alternating"
+    final_temperature: Annotated[float, Field(gt=0)] = 1.5
+    distribution_alignment: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class CmsdaSettings:
+    contrastive_weight: Amount = 0.1
+    """Lambda 1."""
+    contrastive_temperature: Annotated[float, Field(gt=0)] = 0.1
+    mixing: Literal["mixup", "cutmix"] = "mixup"
+    mix_alpha: Annotated[float, Field(gt=0)] = 0.2
+    ema_decay: Share = 0.999
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class Settings(
+    CmsdaSettings,
+    BvcrSettings,
+    PoolLossSettings,
+    OptimizerSettings,
+    BudgetSettings,
+    ViewSettings,
+    TeacherSettings,
+    ModelSettings,
+    DataSettings,
+):
+    """All the groups. Code that needs only one takes that group's type."""
+
+    recipe: Literal["fast", "tune", "paper"]
+    method: str = "bvcr"
+
+    @field_validator("method")
+    @classmethod
+    def _check_method(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"use {', '.join(METHODS)}")
+        return name
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.tuned_blocks == "all" and self.cached_views:
+            raise ValueError("with tuned_blocks = 'all' there is no trunk to cache: set cached_views = 0")
+        if self.tuned_blocks == 0 and self.cached_views and not self.warm_start:
+            raise ValueError(
+                "cached features suit only linear heads: keep warm_start, or set cached_views = 0"
+            )
+        if self.mixing == "cutmix" and self.tuned_blocks != "all":
+            raise ValueError("cutmix needs whole images in each branch: use the paper recipe")
+        if self.validation_shots and not self.select_on_validation:
+            raise ValueError("validation_shots are only read with select_on_validation = true")
+        return self

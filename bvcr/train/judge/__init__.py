@@ -1,0 +1,1 @@
+"""Calibration, the accuracy estimate and scoring."""

@@ -1,0 +1,1 @@
+"""Backbones, heads, and building and loading a model."""

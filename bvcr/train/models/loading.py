@@ -1,0 +1,31 @@
+"""A model from its settings, and from a run's weights."""
+
+from pathlib import Path
+
+from bvcr.errors import BvcrError
+from bvcr.train.config.settings import Settings
+from bvcr.train.models.backbones import Backbone, load_backbone
+from bvcr.train.models.heads import LinearHead
+from bvcr.train.models.model import Model
+from bvcr.train.models.tensor_files import read_tensors
+from bvcr.train.refine.methods import find_method
+
+
+def build_model(backbone: Backbone, settings: Settings, classes: int) -> Model:
+    method = find_method(settings.method)
+    return Model(
+        backbone, method.branch_names, classes, LinearHead if settings.warm_start else method.make_head
+    )
+
+
+def load_model(file: Path, settings: Settings, classes: int) -> Model:
+    """Needs no download: a run's file holds every weight."""
+    backbone = load_backbone(settings.backbone, settings.image_size, settings.tuned_blocks, pretrained=False)
+    model, weights = build_model(backbone, settings, classes), read_tensors(file)
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise BvcrError(f"{file} is damaged: some of its weights are not numbers.")
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise BvcrError(f"{file} does not fit the settings of its run.") from error
+    return model.requires_grad_(False)

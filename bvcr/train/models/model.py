@@ -1,0 +1,55 @@
+"""The one shape of every model: a frozen, shared trunk, and branches that train."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bvcr.train.models.backbones import Backbone
+
+
+class Branch(nn.Module):
+    def __init__(self, upper: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.upper, self.head = upper, head
+
+    def forward(self, trunk_outputs: Tensor) -> Tensor:
+        return self.head(self.upper(trunk_outputs).float()).float()
+
+
+class Model(nn.Module):
+    """From uint8 images, (batch, size, size, 3), to the branches' mean probabilities and each one's own."""
+
+    temperature: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        branches: Sequence[str],
+        classes: int,
+        make_head: Callable[[int, int], nn.Module],
+    ) -> None:
+        super().__init__()
+        self.trunk = backbone.trunk.requires_grad_(False)
+        self.branches = nn.ModuleDict(
+            {
+                name: Branch(copy.deepcopy(backbone.upper), make_head(backbone.width, classes))
+                for name in branches
+            }
+        )
+        self.register_buffer("temperature", torch.ones(()))
+        self.eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        each = (branch_logits(self.branches, self.trunk(images)) / self.temperature).softmax(dim=2)
+        return each.mean(dim=0), each.transpose(0, 1)
+
+
+def branch_logits(branches: nn.ModuleDict, trunk_outputs: Tensor) -> Tensor:
+    """(branches, batch, classes)"""
+    return torch.stack([branch(trunk_outputs) for branch in branches.values()])
+
+
+def mean_probabilities(logits: Tensor, temperature: Tensor | float = 1.0) -> Tensor:
+    return (logits / temperature).softmax(dim=2).mean(dim=0)

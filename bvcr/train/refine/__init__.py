@@ -1,0 +1,1 @@
+"""Training the deployed model from the labels, the teacher and the pool."""

@@ -1,0 +1,54 @@
+"""The third stage: the deployed model trains."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from bvcr.console import Reporter
+from bvcr.train.config.unused import unused_settings
+from bvcr.train.judge.metrics import Selected
+from bvcr.train.models.loading import build_model
+from bvcr.train.models.model import Model
+from bvcr.train.prepare import Prepared
+from bvcr.train.refine.history import History
+from bvcr.train.refine.loop import Loop
+from bvcr.train.refine.methods import find_method
+from bvcr.train.refine.pool_statistics import take_pool_statistics
+from bvcr.train.refine.warm_start import start_heads
+from bvcr.train.teachers.teacher import Teacher
+
+
+@dataclass(frozen=True)
+class Refined:
+    model: Model
+    """Still on the training device, and not yet calibrated."""
+    history: History
+    precision: torch.dtype = torch.float32
+    selected: Selected | None = None
+
+
+def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, reporter: Reporter) -> Refined:
+    """Goes on from `checkpoint`, if that exists."""
+    settings, rows = prepared.settings, prepared.rows
+    features, baseline, feed = prepared.features, prepared.baseline, prepared.feed
+    torch.manual_seed(settings.seed)
+    model = build_model(prepared.backbone, settings, rows.classes)
+    if settings.warm_start:
+        start_heads(model, features.original, rows, baseline, teacher)
+    model.branches.to(prepared.device)
+    if teacher:
+        if not teacher.trust:
+            reporter.say(
+                "The pool is too small to adapt to safely, so the model learns from the labels alone."
+            )
+            return Refined(model, History((), steps=0))
+        rows = dataclasses.replace(rows, pool=teacher.related)
+
+    method = find_method(settings.method)(model.branches, settings, rows, teacher)
+    loop = Loop(method, settings, rows, feed, prepared.device, rate_scale=teacher.trust if teacher else 1)
+    loop.run(checkpoint, reporter)
+    if settings.pool_statistics and "pool_statistics" not in unused_settings(settings):
+        take_pool_statistics(model.branches, feed, rows.pool)
+    return Refined(model, loop.history, loop.precision, loop.best.selected if loop.best else None)

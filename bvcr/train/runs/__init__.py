@@ -1,0 +1,1 @@
+"""The run folder, its messages, and a report drawn from what is stored."""

@@ -1,0 +1,77 @@
+"""From the user's arguments to what is to be trained: a new run, or the rest of an earlier one."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bvcr.console import Reporter
+from bvcr.errors import UsageError
+from bvcr.train.config.choices import override, resolve_settings
+from bvcr.train.config.settings import Settings
+from bvcr.train.config.unused import unused_settings
+from bvcr.train.data.request import DataRequest, StrPath, resolve_request
+from bvcr.train.runs.folder import Run
+
+
+@dataclass(frozen=True)
+class Order:
+    data: DataRequest
+    settings: Settings
+    out: Path | None
+    earlier: Run | None
+    remember: bool
+    already_done: bool = False
+
+
+def place_order(
+    data_arguments: Mapping[str, Any],
+    choices: Mapping[str, Any],
+    *,
+    out: StrPath | None,
+    resume: bool | StrPath,
+    remember: bool,
+    device: str,
+    reporter: Reporter,
+) -> Order:
+    folder = Path(out) if out else None
+    given = {name for name, value in data_arguments.items() if value not in (None, [])}
+    earlier = _run_to_resume(resume, folder, can_start="target" in given)
+    if earlier is None:
+        if folder:
+            Run(folder).require_empty()
+        settings = resolve_settings(choices, device)
+        for name, reason in unused_settings(settings).items():
+            if name in choices:
+                reporter.say(f"The setting {name} is ignored: {reason}.")
+        return Order(resolve_request(**data_arguments, reporter=reporter), settings, folder, None, remember)
+
+    plan = earlier.plan
+    if _would_change(plan.settings, choices) or (
+        given and resolve_request(**data_arguments, reporter=reporter) != plan.data
+    ):
+        raise UsageError(
+            f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
+        )
+    return Order(plan.data, plan.settings, folder, earlier, remember, already_done=earlier.finished)
+
+
+def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool) -> Run | None:
+    if not resume:
+        return None
+    if resume is not True:
+        return Run(Path(resume))
+    run = Run(out) if out else Run.newest(finished=False)
+    if run and run.plan_file.exists():
+        return run
+    if not can_start:
+        raise UsageError(f"There is no unfinished run in {out or './runs'} to resume.")
+    return None  # It was stopped before it wrote anything, so the same command starts it again.
+
+
+def _would_change(used: Settings, choices: Mapping[str, Any]) -> bool:
+    if used.tuned_blocks and not used.cached_views:  # As a run that has too many images to cache ends up.
+        choices = {**choices, "cached_views": 0}
+    asked, unused = dataclasses.asdict(override(used, choices)), unused_settings(used)
+    return any(value != getattr(used, name) for name, value in asked.items() if name not in unused)

@@ -1,0 +1,121 @@
+"""Filling a run folder: its plan once the data is prepared, and its results as the last stage."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from bvcr.classifier import Prediction, rank_classes
+from bvcr.console import Reporter
+from bvcr.errors import BvcrError
+from bvcr.results import Columns, write_file, write_table
+from bvcr.train.accel import ranks
+from bvcr.train.data.request import DataRequest
+from bvcr.train.judge.metrics import Metrics
+from bvcr.train.judge.scoring import score
+from bvcr.train.judge.stage import Judgement
+from bvcr.train.models.tensor_files import write_tensors
+from bvcr.train.prepare import Prepared
+from bvcr.train.refine.stage import Refined
+from bvcr.train.runs import messages
+from bvcr.train.runs.findings import gather_findings
+from bvcr.train.runs.folder import Plan, Run
+from bvcr.train.runs.order import Order
+
+_CHECK_IMAGES = 8
+
+
+@contextmanager
+def opened_run(
+    order: Order, prepared: Prepared, held_out: Mapping[str, int], reporter: Reporter
+) -> Iterator[Run]:
+    """A locked folder that holds the plan and the data's tables, and from which a stopped run can go on."""
+    plan = Plan(
+        data=order.data,
+        settings=prepared.settings,
+        classes=prepared.task.classes,
+        fingerprint=prepared.fingerprint,
+    )
+    if ranks.from_first(lambda: plan) != plan:
+        raise BvcrError("This machine's images differ from the first machine's. Copy the same data to each.")
+    with ExitStack() as lock:
+        run = ranks.from_first(lambda: _claim(order, plan, lock))
+        ranks.from_first(lambda: _write_data(run, prepared, held_out))
+        try:
+            yield run
+        except KeyboardInterrupt:
+            reporter.say(messages.interrupted(run))
+            raise
+
+
+def _claim(order: Order, plan: Plan, lock: ExitStack) -> Run:
+    earlier = order.earlier
+    if earlier and (earlier.plan.fingerprint, earlier.plan.classes) != (plan.fingerprint, plan.classes):
+        raise BvcrError(f"The images or labels have changed since {earlier.path} began. Start a new run.")
+    run = earlier or Run.create(order.out, plan.data.target.name)
+    lock.enter_context(run.locked())
+    if not earlier:
+        run.require_empty()  # Another run may have taken it while the images were read.
+    run.write_plan(plan)
+    if order.remember:
+        run.remember()
+    return run
+
+
+def _write_data(run: Run, prepared: Prepared, held_out: Mapping[str, int]) -> None:
+    task = prepared.task
+    tables = {
+        run.labels_file: task.labelled,
+        run.validation_file: task.validation,
+        run.held_out_file: held_out,
+    }
+    for file, labels in tables.items():
+        write_table(file, ("path", "label"), sorted((path, task.classes[y]) for path, y in labels.items()))
+    write_table(run.skipped_file, ("path", "error"), prepared.bank.store.failures.items())
+    # Kept with the run, so that the exporter can check its work after the data has moved.
+    write_tensors(run.check_images_file, {"images": prepared.last_pixels(_CHECK_IMAGES)})
+
+
+def write_results(
+    run: Run, prepared: Prepared, refined: Refined, judgement: Judgement, metrics: Metrics
+) -> None:
+    task = prepared.task
+    write_tensors(run.weights_file, refined.model.state_dict())
+    write_table(run.history_file, ("step", *refined.history.columns), refined.history.summary())
+    order = sorted(range(len(task.pool)), key=task.pool.__getitem__)
+    probabilities = judgement.probabilities.numpy()
+    answers = (Prediction(task.pool[at], rank_classes(probabilities[at], task.classes, 1)) for at in order)
+    write_file(answers, run.predictions_file, Columns())
+    findings = gather_findings(prepared, refined.model, judgement, torch.tensor(order))
+    write_tensors(run.findings_file, findings._asdict())
+    run.finish(metrics)
+
+
+def measure(
+    data: DataRequest,
+    prepared: Prepared,
+    refined: Refined,
+    judgement: Judgement,
+    held_out: Mapping[str, int],
+    seconds: float,
+) -> Metrics:
+    task = prepared.task
+    return {
+        **score(judgement, task, held_out),
+        "estimate": judgement.estimate,
+        "selected": refined.selected,
+        "images": {
+            "source": len(task.source),
+            "labeled": len(task.labelled),
+            "validation": len(task.validation),
+            "pool": len(task.pool),
+            "scored": len(held_out),
+            "unrelated": judgement.unrelated,
+            "skipped": len(prepared.bank.store.failures),
+        },
+        "sample": data.is_sample,
+        "device": prepared.device.type,
+        "precision": str(refined.precision).removeprefix("torch."),
+        "steps": len(refined.history.values),
+        "seconds": round(seconds, 1),
+    }

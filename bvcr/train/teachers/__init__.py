@@ -1,0 +1,1 @@
+"""From frozen features and labels to class probabilities for the pool."""

@@ -1,0 +1,66 @@
+"""Logistic regression on frozen features, and with it the S+T baseline."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from bvcr.train.data.rows import Rows
+from bvcr.train.features.bank import Features
+from bvcr.train.teachers.teacher import Teacher
+
+_S_AND_T_PENALTY = 1e-4
+_ITERATIONS = 40
+
+
+class Linear(NamedTuple):
+    weight: Tensor
+    """(width, classes)"""
+    bias: Tensor
+
+    def logits(self, features: Tensor) -> Tensor:
+        return features @ self.weight + self.bias
+
+
+def fit_linear(features: Tensor, labels: Tensor, weights: Tensor, classes: int, penalty: float) -> Linear:
+    """Minimise the weighted mean cross-entropy plus `penalty` times the squared weights."""
+    shares = weights / weights.sum()
+    centre = shares @ features  # Changes only the bias, and speeds convergence.
+    centred = features - centre
+    linear = Linear(torch.zeros(features.shape[1], classes), torch.zeros(classes))
+    optimizer = torch.optim.LBFGS(
+        [tensor.requires_grad_() for tensor in linear],
+        max_iter=_ITERATIONS,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = shares @ F.cross_entropy(linear.logits(centred), labels, reduction="none")
+        value = value + penalty * linear.weight.square().sum()
+        value.backward()
+        return value.detach()
+
+    optimizer.step(loss)
+    weight = linear.weight.detach()
+    return Linear(weight, linear.bias.detach() - centre @ weight)
+
+
+def balanced_weights(labels: Tensor) -> Tensor:
+    """Weights that add up to 1 in each class."""
+    return 1 / torch.bincount(labels)[labels]
+
+
+def fit_source_and_target(features: Tensor, rows: Rows) -> Linear:
+    """S+T, with each class of each domain weighing the same, so the few target labels are not drowned."""
+    known = torch.cat([rows.source, rows.labelled])
+    weights = torch.cat([balanced_weights(rows.labels[part]) for part in (rows.source, rows.labelled)])
+    return fit_linear(features[known], rows.labels[known], weights, rows.classes, _S_AND_T_PENALTY)
+
+
+def labels_alone(features: Features, rows: Rows) -> Teacher:
+    """S+T as a teacher, which learns nothing from the pool."""
+    linear = fit_source_and_target(features.original, rows)
+    return Teacher(linear.logits(features.original).softmax(dim=1), rows.pool, trust=0)
