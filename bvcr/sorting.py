@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from bvcr.classifier import Prediction
@@ -55,14 +56,22 @@ class SortedCopies:
 class Sorter:
     """Keeps one copy of each image. It moves only its own copies, and replaces no file."""
 
-    def __init__(self, root: Path, classes: list[str], min_confidence: float) -> None:
+    def __init__(
+        self, root: Path, classes: list[str], min_confidence: float, inputs: Iterable[str] = ()
+    ) -> None:
         self._root, self._min_confidence = root, min_confidence
-        self._class_folders = {root / folder_name(label) for label in classes}
+        class_folders = {top / folder_name(x) for top in (root, root / UNCERTAIN_FOLDER) for x in classes}
         root.mkdir(parents=True, exist_ok=True)
         self._own = _read_record(root)
         self._present: dict[str, list[Path]] = defaultdict(list)
-        for file in map(Path, find_images(root)):
-            if file.parent != root:
+        self._first_names = {place: name for (name, _), place in self._own.items()}
+        there = [Path(file) for file in find_images(root)]
+        originals = (
+            set(map(os.path.realpath, inputs)) if there else set()
+        )  # The searched folder may be this one.
+        for file in there:
+            is_placed = file.parent in class_folders or file in self._first_names
+            if is_placed or (file.parent != root and os.path.realpath(file) not in originals):
                 self._present[file.name].append(file)
         for draft in [*root.glob("*/.*.part"), *root.glob(f"{UNCERTAIN_FOLDER}/*/.*.part")]:
             if is_draft(draft.name):
@@ -86,8 +95,12 @@ class Sorter:
         digest = file_digest(source)
         # The cut leaves room for the suffix in a 255-byte name.
         names = source.name, f"{source.stem[:58]}-{digest[:10]}{source.suffix}"
-        own = self._own.get((source.name, digest))
-        same = [file for name in names for file in self._present[name] if self._is_copy(file, source)]
+        same = [file for name in names for file in self._present[name] if _same_content(file, source)]
+        # The source may itself be one of our copies, under a name with a suffix.
+        first_name = next(
+            (self._first_names[file] for file in same if file in self._first_names), source.name
+        )
+        own = self._own.get((first_name, digest))
         if any(file.parent == folder for file in same):
             return
         if any(file != own for file in same):
@@ -99,29 +112,26 @@ class Sorter:
         folder.mkdir(parents=True, exist_ok=True)
         if same:
             same[0].rename(copy)
-            self._record(source.name, digest, copy)
+            self._record(first_name, digest, copy)
             with contextlib.suppress(OSError):
                 same[0].parent.rmdir()  # If that emptied it.
         else:
-            self._record(source.name, digest, copy)  # First, so that no kill leaves a guess unmarked.
+            self._record(first_name, digest, copy)  # First, so that no kill leaves a guess unmarked.
             with replacing(copy) as draft:
                 shutil.copyfile(source, draft)
             with contextlib.suppress(OSError):  # Some file systems keep no times or modes.
                 shutil.copystat(source, copy)
         self._present[copy.name].append(copy)
 
-    def _is_copy(self, file: Path, source: Path) -> bool:
-        if not file.is_file():
-            return False
-        if os.path.realpath(file) == os.path.realpath(source):  # The searched folder is the sorted one.
-            return file.parent in self._class_folders
-        return filecmp.cmp(source, file, shallow=False)
-
     def _record(self, name: str, digest: str, copy: Path) -> None:
         entry = {"name": name, "sha256": digest, "path": copy.relative_to(self._root).as_posix()}
         with (self._root / _RECORD).open("a") as record:
             record.write(f"\n{json.dumps(entry)}")
-        self._own[name, digest] = copy
+        self._own[name, digest], self._first_names[copy] = copy, name
+
+
+def _same_content(file: Path, source: Path) -> bool:
+    return file.is_file() and filecmp.cmp(source, file, shallow=False)
 
 
 def without_copies(files: list[str], searched: str, root: Path) -> list[str]:
@@ -129,7 +139,7 @@ def without_copies(files: list[str], searched: str, root: Path) -> list[str]:
     folder, root = Path(searched).resolve(), root.resolve()
     if folder == root:
         copies = SortedCopies()
-        return [file for file in files if file not in copies]
+        return [file for file in files if file not in copies] or files
     if folder in root.parents:
         inside = Path(searched, root.relative_to(folder))
         return [file for file in files if not Path(file).is_relative_to(inside)]

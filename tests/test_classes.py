@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from bvcr import BvcrError
 from bvcr.cli.train import main
 from bvcr.console import Reporter
+from bvcr.sorting import folder_name
 from bvcr.train import Run
 from bvcr.train.config.choices import resolve_settings
 from bvcr.train.data.listing import list_files
@@ -60,6 +61,8 @@ def typed(*labels, **settings):
         ["seg_train/seg_train/{}", "seg_test/seg_test/{}"],
         ["train/images/{}", "val/images/{}", "extra/{}"],
         ["{}", "archive/{}"],
+        ["{}", "archive/train/{}", "archive/test/{}"],
+        ["TrainImages/{}", "TestImages/{}"],
         ["{}/train", "{}/test"],
         ["{}/front", "{}/side/far"],
     ],
@@ -69,6 +72,47 @@ def test_splits_and_wrappers_are_not_classes(role, patterns):
     expected = {path: name for pattern in patterns for path, name in fill(f"given/{pattern}").items()}
     touch("given/README.txt", "given/__MACOSX/cat/1.png")
     assert getattr(listing(**{role.replace("ll", "l"): "given"}), role) == expected
+
+
+@pytest.mark.parametrize("flat", ["seg_pred/seg_pred", "single_prediction", "samples"])
+def test_a_split_with_no_class_folders_is_left_out_of_the_source(flat, capsys):
+    expected = fill("given/seg_train/seg_train/{}") | fill("given/seg_test/seg_test/{}")
+    touch(f"given/{flat}/1.png")
+    assert listing(source="given").source == expected
+    assert "Left out 1 image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "classes", [("freight train", "passenger train"), ("positive_test", "negative_test")]
+)
+@pytest.mark.parametrize("pattern", ["given/{}", "given/{}/day"])
+def test_classes_may_share_a_word_with_a_split(classes, pattern):
+    expected = fill(pattern, classes)
+    assert listing(source="given").source == expected
+
+
+def test_a_wrapper_may_be_named_like_a_class():
+    expected = fill("given/Cat/{}")
+    assert listing(labeled="given").labelled == listing(target="given").target == expected
+
+
+def test_months_are_not_numbered_classes():
+    fill("source/{}", ["1", "2", "3"])
+    images = fill("field/2024/{}", ["01", "02"])
+    assert listing(target="field").target == dict.fromkeys(images)
+
+
+def test_a_lone_new_class_with_folders_of_its_own_must_be_named():
+    expected = fill("given/{}/monday", ["fox"])
+    with pytest.raises(BvcrError, match="'fox' or 'monday'"):
+        listing(labeled="given")
+    assert listing(labeled="given", new_classes=["fox"]).labelled == expected
+
+
+def test_sorted_folders_read_back_as_their_classes():
+    fill("source/{}", classes := ["Acer sp.", "50%", "a:b"])
+    fill("sorted/{}", map(folder_name, classes))
+    assert set(listing(labeled="sorted").labelled.values()) == set(classes)
 
 
 def test_a_class_may_be_called_train():
@@ -112,7 +156,9 @@ def test_numbers_match_however_they_are_written(folders, labels):
     assert typed(*labels) == folders
 
 
-@pytest.mark.parametrize("label", ["?", "??", "-", "n/a", "#N/A", "NaN", "Not sure", "unknown", "don't know"])
+@pytest.mark.parametrize(
+    "label", ["?", "??", "-", "n/a", "#N/A", "NaN", "Not sure?", "-1", "unknown", "don't know"]
+)
 def test_a_doubt_leaves_the_image_unlabelled(label, capsys):
     assert typed("cat", label) == ["cat", None]
     assert f"'{label}' is taken as no label, for 1 image" in capsys.readouterr().err
@@ -143,7 +189,10 @@ def test_a_doubtful_word_is_a_class_where_the_source_or_the_user_says_so():
         (PETS, ["cat", "dgo", "dgo"], "Did you mean 'dog'"),
         (PETS, ["cat", "dig"], "Did you mean 'dog'"),
         (PETS, ["cat", "zebra", "zebra", "zebra", "zerba"], "Did you mean 'zebra'"),
-        *((PETS, ["cat", x], "one class") for x in ("dog;guitar", "dog guitar", "dog or fox", "dog (maybe)")),
+        *(
+            (PETS, ["cat", x], "one class")
+            for x in ("dog;guitar", "dog guitar", "dog or fox", "maybe dog", "cat copy", "dog (maybe)")
+        ),
     ],
 )
 def test_a_label_that_looks_like_a_mistake_stops_the_run_unless_confirmed(folders, labels, cause):
@@ -168,7 +217,12 @@ def test_a_source_file_may_have_like_names_but_no_slip():
     Path("train.csv").write_text("id,label\n" + "".join(f'{n},"{x}"\n' for n, x in enumerate(labels)))
     assert set(listing(source="train.csv").source.values()) == {"house", "mouse", "tench, Tinca tinca", "1"}
     whole = Path("train.csv").read_text()
-    for slip, cause in {"huose": "Did you mean 'house'", "house;mouse": "one class"}.items():
+    for slip, cause in {
+        "huose": "Did you mean 'house'",
+        "house;mouse": "one class",
+        "house mouse": "one class",
+        "house?": "one class",
+    }.items():
         Path("train.csv").write_text(f"{whole}19,{slip}\n")
         with pytest.raises(BvcrError, match=cause):
             listing(source="train.csv")

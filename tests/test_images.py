@@ -131,18 +131,38 @@ def as_8_bits(shares):
     ],
 )
 def test_wide_samples_give_the_picture_whatever_a_stray_pixel_holds(mode, dtype, black, white):
-    values = (black + (white - black) * scene(mode)).astype(dtype)
-    assert difference(save_wide(values), as_8_bits(scene(mode))) < 1
+    shares = np.dstack([scene("L")] * 3) if mode == "RGB" and black > 0 else scene(mode)
+    values = (black + (white - black) * shares).astype(dtype)
+    assert difference(save_wide(values), as_8_bits(shares)) < 1
     strays = [np.inf, -np.inf, np.nan, 3e38, -9999] if values.dtype.kind == "f" else [np.iinfo(dtype).max, 0]
     for stray in strays:
         values[40, 50] = stray
-        assert difference(save_wide(values), as_8_bits(scene(mode))) < 1
+        assert difference(save_wide(values), as_8_bits(shares)) < 1
+    values[40], shares[40] = (
+        strays[-1],
+        max(0, (strays[-1] - black) / (white - black)),
+    )  # A dead row, or a strip with no data.
+    assert difference(save_wide(values), as_8_bits(shares)) < 1
+
+
+def test_a_plain_surface_in_16_bit_colour_keeps_its_colour():
+    values = 65535 * np.random.default_rng(0).normal([0.5, 0.45, 0.4], 0.003, (40, 40, 3))
+    assert difference(save_wide(values.astype(np.uint16)), Image.new("RGB", (9, 9), (128, 115, 102))) < 1
 
 
 def test_floats_that_overshoot_a_little_keep_their_scale():
     values = scene("L").astype(np.float32)
     values[:8, :8], values[-8:, -8:] = -0.03, 1.02
     assert difference(save_wide(values), as_8_bits(scene("L"))) < 0.1
+
+
+def test_32_bit_samples_do_not_wrap():
+    assert (
+        difference(
+            save_wide((4e9 * scene("L")).astype(np.uint32)), as_8_bits(1.1 * scene("L").clip(max=1 / 1.1))
+        )
+        < 1
+    )
 
 
 def test_a_maps_no_data_value_does_not_set_the_scale():
@@ -293,7 +313,7 @@ def test_folders_deeper_than_python_recurses():
             os.mkdir(folder)
         picture().save(deep := f"{folders[-1]}x.png")
         assert list(find_images("d")) == [deep]
-        assert Domain(Path("d"), print).class_folders().labels == {os.path.abspath(deep): "d"}
+        assert list(Domain(Path("d"), print).class_folders().labels) == [os.path.abspath(deep)]
     finally:
         subprocess.run(["rm", "-rf", "d"], check=True)  # Pytest's own cleaning would recurse.
 

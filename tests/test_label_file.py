@@ -69,12 +69,25 @@ def test_paths_may_start_from_the_target_folder():
         ("path,class,choice\npics/a.png,cat,dog", "could be in 'class' or 'choice'"),
         ("image,cat,dog\npics/a.png,1,1", "line 2: both cat and dog"),
         ("image,cat,dog\na,1,0\na,1,0\na,0,x", "line 4: 'x' under dog"),
+        ("image,species,blurry,night\na,cat,1,0\né b,dog,0,0", "no header row"),
         ("image,width,height\npics/a.png,640,480", "no header row"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(content, cause):
     with pytest.raises(BvcrError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("name", ["label", "Choice", "ID", "error"])
+def test_a_one_hot_class_may_be_named_like_a_header(name):
+    assert list(read(f"filename,cap,{name}\na.png,1,0\né b.png,0,1").values()) == ["cap", name]
+
+
+def test_a_moved_path_keeps_to_its_own_site():
+    touch("one/pics/a.png", "two/pics/a.png")
+    assert read("path,label\n/old/one/pics/a.png,cat", Path("two/pics").absolute()) == {
+        "one/pics/a.png": "cat"
+    }
 
 
 def test_a_path_that_fits_two_files_is_refused():

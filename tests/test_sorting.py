@@ -70,7 +70,7 @@ def test_a_class_name_is_one_folder_inside_the_output(label):
 
 
 def sort(root, answers, confidence=0.9):
-    sorter = Sorter(Path(root), list(COLOURS), 0.5)
+    sorter = Sorter(Path(root), list(COLOURS), 0.5, map(str, answers))
     for path, label in answers.items():
         sorter.place(Prediction(str(path), ((label, confidence),)))
     return sorter
@@ -92,6 +92,23 @@ def test_sorting_again_moves_its_own_copies_and_none_that_a_person_placed():
     )
     assert {Path(name).parent.name for name in found} == {"blue"}
     assert sorted(found.values()) == sorted(files[index].read_bytes() for index in (0, 2, 3))
+
+
+@pytest.mark.parametrize("again", ["out", "out/_uncertain"])
+def test_sorted_copies_can_themselves_be_sorted_again(model_file, again):
+    for seed in range(3):
+        save_noisy(Path(f"pile/{seed}/same.png"), COLOURS["red"], seed)
+    for searched, threshold in (("pile", 1), (again, 1), (again, 0), ("pile", 0)):
+        flags = [f"--model={model_file}", "--sort-into=out", f"--min-confidence={threshold}"]
+        assert CliRunner().invoke(main, [searched, *flags]).exit_code == 0
+        assert sorted(contents("out").values()) == sorted(contents("pile").values())
+        assert {str(Path(name).parent) for name in contents("out")} == {"_uncertain/" * threshold + "red"}
+
+
+def test_a_backup_in_the_folder_is_not_taken_for_a_sorted_copy():
+    files = [save_noisy(Path(f"pile/{day}/a.png"), COLOURS["red"], 0) for day in ("monday", "backup")]
+    sort("pile", dict.fromkeys(files, "red"))
+    assert sorted(contents("pile")) == ["backup/a.png", "monday/a.png", "red/a.png"]
 
 
 def test_a_kill_in_mid_copy_leaves_no_half_photo_and_the_next_sorting_finishes(model_file):

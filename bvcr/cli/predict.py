@@ -74,7 +74,7 @@ def main(
         reporter.say(describe_passed_over(others))
     if not files:
         raise BvcrError(f"No images in {', '.join(paths)}.")
-    sorter = Sorter(sort_into, classifier.classes, min_confidence or 0) if sort_into else None
+    sorter = Sorter(sort_into, classifier.classes, min_confidence or 0, files) if sort_into else None
     reporter.say(f"Classifying {len(files)} image(s) with {model} on {classifier.device}.")
 
     unread = uncopied = 0

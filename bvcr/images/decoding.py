@@ -107,8 +107,9 @@ def _decode(
         if format != "TIFF":
             raise
         return _decode_wide(file, format, turn)  # Such as floats in colour.
-    if image.mode in ("RGB", "RGBA") and _has_wide_samples(image, header):
-        return _decode_wide(file, format, turn, has_alpha=image.has_transparency_data)
+    if _pillow_would_misread(image, header):
+        has_alpha = image.has_transparency_data and (format == "PNG" or _has_extra_samples(image))
+        return _decode_wide(file, format, turn, has_alpha)
     _refuse_too_many(image.width * image.height)
     if format == "JPEG":
         image.draft(None, (least_side, least_side))
@@ -119,10 +120,20 @@ def _decode(
     return image
 
 
-def _has_wide_samples(image: Any, header: bytes) -> bool:
-    if image.format == "TIFF":
-        return max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8
-    return image.format == "PNG" and header[_PNG_DEPTH_OFFSET] == 16
+def _pillow_would_misread(image: Any, header: bytes) -> bool:
+    in_colour = image.mode in ("RGB", "RGBA")
+    if image.format != "TIFF":
+        return in_colour and image.format == "PNG" and header[_PNG_DEPTH_OFFSET] == 16
+    tags = image.tag_v2
+    bits = max(tags.get(ExifTags.Base.BitsPerSample, [1]))
+    zero_is_white = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    unsigned = max(tags.get(ExifTags.Base.SampleFormat, [1])) == 1
+    return bits > 8 and (in_colour or zero_is_white or (bits == 32 and unsigned))
+
+
+def _has_extra_samples(tiff: Any) -> bool:
+    """A fourth channel that is not declared so is a band of its own, such as infrared."""
+    return ExifTags.Base.ExtraSamples in tiff.tag_v2
 
 
 def _prepare_tiff(image: Any) -> None:

@@ -17,6 +17,8 @@ _OVERSHOOT = 1.1  # Sharpening and resampling leave values a little past white.
 _STRAY_SHARE = 0.001
 _STRAY_SAMPLES = 4
 _MOST_JUDGED = 1_000_000
+# One value this many ranges away from all the others marks dead pixels, or no data.
+_MARKER_GAP, _NEGATIVE_MARKER_GAP = 8, 2
 # From the first of each pair to the second, the scale moves from the usual one to the picture's own range.
 _CONTRAST = (1 / 4, 1 / 8)
 _SHARE_BELOW_ZERO = (0.1, 0.2)
@@ -26,7 +28,7 @@ _NO_DATA_TAG = 42113  # GDAL's
 def narrow_grey(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     if no_data := getattr(image, "tag_v2", {}).get(_NO_DATA_TAG):
-        values = np.where(values == float(no_data), np.float32("nan"), values.astype(np.float32))
+        values = np.where(np.isclose(values, float(no_data)), np.float32("nan"), values.astype(np.float32))
     grey = Image.fromarray(_to_8_bits(values))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
@@ -38,12 +40,22 @@ def narrow_colour(samples: NDArray[Any], has_alpha: bool) -> Image.Image:
     colour = _to_8_bits(samples[..., :3] if samples.shape[2] >= 3 else samples[..., 0])
     image = Image.fromarray(colour)
     if has_alpha:
-        image.putalpha(Image.fromarray((samples[..., -1] >> 8).astype(np.uint8)))
+        image.putalpha(
+            Image.fromarray(_scaled(alpha := samples[..., -1], 0, _usual_white(float(alpha.max()), False)))
+        )
     return image
 
 
 def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    black, white = _black_and_white(*_range_without_strays(values), is_float=values.dtype.kind == "f")
+    step = 1 + math.isqrt(values.size // _MOST_JUDGED)
+    judged = values[::step, ::step]
+    low, high = _range_without_strays(judged[np.isfinite(judged)])
+    if values.ndim == 3 and 0 < low < high and (judged[..., 0] != judged[..., 1]).mean() > 0.5:
+        low = 0  # In colour, raising black would turn the beige of a plain surface orange.
+    return _scaled(values, *_black_and_white(low, high, is_float=values.dtype.kind == "f"))
+
+
+def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
     narrow = np.empty(values.shape, np.uint8)
     blocks = 1 + values.size // _MOST_JUDGED  # So that no wide copy of a whole picture is made.
     for wide, into in zip(np.array_split(values, blocks), np.array_split(narrow, blocks), strict=True):
@@ -52,10 +64,18 @@ def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
     return narrow
 
 
-def _range_without_strays(values: NDArray[Any]) -> tuple[float, float]:
-    step = 1 + math.isqrt(values.size // _MOST_JUDGED)
-    judged = values[::step, ::step]
-    finite = judged[np.isfinite(judged)]
+def _range_without_strays(finite: NDArray[Any]) -> tuple[float, float]:
+    low, high = _trimmed_range(finite)
+    inner_low, inner_high = _trimmed_range(finite[(finite > low) & (finite < high)])
+    if not (span := inner_high - inner_low):
+        return low, high
+    return (
+        inner_low if inner_low - low > span * (_NEGATIVE_MARKER_GAP if low < 0 else _MARKER_GAP) else low,
+        inner_high if high - inner_high > span * _MARKER_GAP else high,
+    )
+
+
+def _trimmed_range(finite: NDArray[Any]) -> tuple[float, float]:
     if not finite.size:
         return 0, 0
     strays = min(_STRAY_SAMPLES + int(_STRAY_SHARE * finite.size), (finite.size - 1) // 2)

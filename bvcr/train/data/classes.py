@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NoReturn
+from urllib.parse import unquote
 
 from bvcr.errors import BvcrError
 from bvcr.folders import UNCERTAIN_FOLDER
@@ -18,14 +19,20 @@ _NEVER_A_CLASS = re.compile(
     r"|(not|un)-?(sure|labell?ed|sorted|classified)|no-?(label|class)s?|to-?label"
 )
 _A_CLASS_IF_THE_SOURCE_HAS_IT = re.compile(
-    r"[-\u2013\u2014.?/]*|n\.?a\.?|none|unknown|uncertain|unclear|skip(ped)?"
+    r"[-\u2013\u2014.?/]*|-1(\.0)?|n\.?a|none|unknown|uncertain|unclear|skip(ped)?"
 )
-_LIST_MARKS = re.compile(r"""[;,|/+&?()\[\]{}"]|\s(?:or|and)\s""", re.IGNORECASE)
+_LIST_MARKS = re.compile(
+    r"""[;:,|/+&?()\[\]{}"]|\b(?:or|and|maybe|probably|possibly|perhaps|copy)\b""", re.IGNORECASE
+)
 _RARE = 2
 
 
 def never_a_class(name: str) -> bool:
-    return name == UNCERTAIN_FOLDER or _NEVER_A_CLASS.fullmatch(name_key(name)) is not None
+    return name == UNCERTAIN_FOLDER or _NEVER_A_CLASS.fullmatch(_bare(name)) is not None
+
+
+def _bare(name: str) -> str:
+    return name_key(name).rstrip(".?!") or name_key(name)
 
 
 class ClassNames:
@@ -40,7 +47,15 @@ class ClassNames:
         if name == UNCERTAIN_FOLDER:
             return None
         same = self._same_number(name)
-        return self._by_key.get(name_key(name)) or (same[0] if len(same) == 1 else None)
+        # --sort-into writes what a folder's name cannot hold as %2F and so on.
+        spelt = self._by_key.get(name_key(name)) or self._by_key.get(name_key(unquote(name)))
+        return spelt or (same[0] if len(same) == 1 else None)
+
+    def is_confirmed(self, name: str) -> bool:
+        return name_key(name) in self._confirmed
+
+    def is_class(self, name: str) -> bool:
+        return self.is_confirmed(name) or self.find(name) is not None
 
     def add(self, names: Iterable[str], where: str, *, is_source: bool, typed: bool) -> dict[str, str | None]:
         """Learn the classes of one folder or file, from each image's name for its class.
@@ -49,20 +64,24 @@ class ClassNames:
         mistake. Two folders side by side differ on purpose; two `typed` labels in one file may not.
         """
         uses = Counter(names)
-        meant = [name for name in uses if not self._means_no_label(name, is_source)]
+        meant = [name for name in uses if not self._means_no_label(name, is_source, typed)]
         new: dict[object, str] = {}
         for name in meant:
             if not self.find(name):
                 number = as_number(name) if typed else None
-                new.setdefault(name_key(name) if number is None else number, name)
-        doubted = [name for name in new.values() if name_key(name) not in self._confirmed]
+                whole = number is not None and number == int(number)  # 1.1 and 1.10 may be two.
+                new.setdefault(number if whole else name_key(name), name)
+        doubted = [name for name in new.values() if not self.is_confirmed(name)]
         present = {found for name in meant if (found := self.find(name))}
         if doubted and self._by_key:
             self._refuse_other_naming(doubted, present, where, is_source, typed)
         rivals = [name for name in self._by_key.values() if typed or name not in present]
+        keys = {*map(name_key, meant), *self._by_key}
         for name in doubted:
             if typed or not is_source:
-                self._refuse_list(name, uses, where, is_source)
+                _refuse_list(
+                    name, keys, where, is_source and (uses[name] > _RARE or len(uses) * _RARE > uses.total())
+                )
             self._refuse_misspelling(name, rivals, uses if typed else {}, where)
         for name in new.values():
             self._learn(unicodedata.normalize("NFC", name))
@@ -77,11 +96,11 @@ class ClassNames:
         number = as_number(name)
         return [] if number is None else self._by_number.get(number, [])
 
-    def _means_no_label(self, name: str, is_source: bool) -> bool:
-        if name != UNCERTAIN_FOLDER and (self.find(name) or name_key(name) in self._confirmed):
+    def _means_no_label(self, name: str, is_source: bool, typed: bool) -> bool:
+        if name != UNCERTAIN_FOLDER and self.is_class(name):
             return False
-        doubtful = not is_source and _A_CLASS_IF_THE_SOURCE_HAS_IT.fullmatch(name_key(name)) is not None
-        return never_a_class(name) or doubtful
+        doubtful = not is_source and _A_CLASS_IF_THE_SOURCE_HAS_IT.fullmatch(_bare(name)) is not None
+        return never_a_class(name) or doubtful or (typed and name == "-")
 
     def _refuse_other_naming(
         self, new: list[str], present: set[str], where: str, is_source: bool, typed: bool
@@ -102,18 +121,6 @@ class ClassNames:
         if not present and len(new) > 1 and not may_differ:
             _refuse(where, new[0], f"None of its names is known: {known}")
 
-    def _refuse_list(self, name: str, uses: Mapping[str, int], where: str, is_source: bool) -> None:
-        """Such as dog;guitar, dog guitar, or dog (maybe)."""
-        if not re.search(r"\W", name):
-            return
-        alone = {*map(name_key, uses), *self._by_key} - {name_key(name)}
-        parts = [name_key(part.strip(" '")) for part in _LIST_MARKS.split(name)]
-        named = sum(part in alone for part in parts)
-        words = [name_key(word) for word in name.split()]
-        # The source's own names may well hold a comma or a bracket.
-        if named > is_source or (not is_source and len(words) > 1 and set(words) <= alone):
-            _refuse(where, name, "An image takes one class, with nothing beside its name")
-
     def _refuse_misspelling(self, name: str, rivals: list[str], uses: Mapping[str, int], where: str) -> None:
         """`uses` counts the typed labels: a slip is rare beside the name that it was meant to be."""
         count = uses.get(name, _RARE + 1)
@@ -122,6 +129,15 @@ class ClassNames:
         rivals = [other for other in rivals if name_key(other) != name_key(name)]
         if meant := near_miss(name, rivals) or (count == 1 and one_letter_off(name, rivals)):
             _refuse(where, name, f"Did you mean '{meant}'?")
+
+
+def _refuse_list(name: str, keys: set[str], where: str, is_established: bool) -> None:
+    """Such as dog;guitar, dog guitar, or dog (maybe). A name that the source uses often may hold a remark."""
+    parts = [name_key(part.strip(" '")) for part in _LIST_MARKS.split(name)]
+    words = [name_key(word) for word in name.split()]
+    named = sum(part in keys for part in parts) if len(parts) > 1 else 0
+    if named > is_established or (len(words) > 1 and keys.issuperset(words)):
+        _refuse(where, name, "An image takes one class, with nothing beside its name")
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

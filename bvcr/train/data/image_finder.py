@@ -19,7 +19,9 @@ _LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)(
 class ImageFinder:
     """A relative path may start from the label file's folder, the current one, a target or its parent."""
 
-    def __init__(self, label_file: Path, targets: Sequence[Path]) -> None:
+    def __init__(self, label_file: Path, targets: Sequence[Path], *, is_source: bool) -> None:
+        self._elsewhere = [os.path.join(os.path.abspath(x), "") for x in targets if is_source]
+        targets = () if is_source else targets
         self._home, self._targets = os.path.abspath(label_file.parent), targets
         self._target_paths = list(map(os.path.abspath, targets))
         bases = [label_file.parent, Path(), *targets, *(target.parent for target in targets)]
@@ -64,11 +66,13 @@ class ImageFinder:
         for spelling in spellings:
             yield [os.path.join(base, spelling) for base in self._bases_for(spelling)]
         for spelling in spellings:
-            yield self._after_a_move(spelling)
+            yield from self._after_a_move(spelling)
         folder, name = os.path.split(tidy)
         yield [file for base in self._bases for file in self._with_stem(os.path.join(base, folder), name)]
         if not folder:
             yield self._at_any_depth.get(_key(name), [])
+        if served:  # An export keeps the prefix.
+            yield self._at_any_depth.get(_key(os.path.basename(served[0])), [])
 
     def _bases_for(self, path: str) -> list[str]:
         """A path from the file's folder into a target is meant so, even in a copy of the project."""
@@ -79,15 +83,14 @@ class ImageFinder:
     def _in_target(self, path: str) -> bool:
         return any(os.path.join(path, "").startswith(os.path.join(x, "")) for x in self._target_paths)
 
-    def _after_a_move(self, path: str) -> list[str]:
-        """A full path from before the project moved still names the target's folder."""
+    def _after_a_move(self, path: str) -> Iterator[list[str]]:
+        """The ever shorter ends of a full path, for as long as they name a target's folder."""
         parts = path.split("/") if re.match(r"([A-Za-z]:)?/", path) else []
-        return [
-            os.path.join(target, *parts[at + 1 :])
-            for target in self._targets
-            for at, part in enumerate(parts)
-            if part == target.name
-        ]
+        names = {target.name for target in self._targets}
+        for start in range(1, len(parts)):
+            if names.intersection(parts[start:-1]):
+                end = "/".join(parts[start:])
+                yield [os.path.join(base, end) for base in self._bases_for(end)]
 
     def _with_stem(self, folder: str, stem: str) -> list[str]:
         if folder not in self._stems:
@@ -101,6 +104,8 @@ class ImageFinder:
         images = defaultdict(list)
         for folder in self._target_paths or [self._home]:
             for image in find_images(folder):
+                if image.startswith(tuple(self._elsewhere)):
+                    continue
                 name = os.path.basename(image)
                 for key in {_key(name), _key(os.path.splitext(name)[0])}:
                     images[key].append(image)

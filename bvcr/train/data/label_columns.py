@@ -13,8 +13,7 @@ _PATH_HEADERS = (
     *("img", "imageid", "id"),
 )
 _LABEL_HEADERS = ("class", "classname", "choice", "category", "labels")
-# What bvcr itself adds. Their values can be 0, 1 or true, too.
-_NO_CLASS_HEADERS = ("guess", "confidence", "skipped", "uncertain", "error")
+_LEAST_SHARE_MARKED = 0.9
 
 
 @dataclass(frozen=True)
@@ -63,17 +62,37 @@ def named_columns(header: list[str], where: str) -> LabelColumns | None:
 
 def one_hot_columns(header: list[str], path: int, rows: Iterable[list[str]]) -> LabelColumns | None:
     """If two columns or more hold mostly 0 and 1. Any others are notes."""
-    lead = [0] * len(header)
+    lead, ones = [0] * len(header), [0] * len(header)
+    total = 0
     for row in rows:
+        total += 1
         for column, cell in enumerate(row[: len(header)]):
             if cell.strip():
                 lead[column] += -1 if _mark(cell) is None else 1
-    classes = tuple(
-        column
-        for column, key in enumerate(map(name_key, header))
-        if lead[column] > 0 and key and key not in _PATH_HEADERS and not key.startswith(_NO_CLASS_HEADERS)
+                ones[column] += bool(_mark(cell))
+    named = _named_beside(header, path)
+    classes = tuple(column for column in named if lead[column] > 0)
+    # Beside a column of text, which may be the labels, 0 and 1 may be flags such as "blurry".
+    flags = (
+        any(lead[column] < 0 for column in named)
+        and sum(ones[x] for x in classes) < _LEAST_SHARE_MARKED * total
     )
-    return LabelColumns(header, path, None, classes) if len(classes) > 1 else None
+    return LabelColumns(header, path, None, classes) if len(classes) > 1 and not flags else None
+
+
+def is_one_hot_after_all(columns: LabelColumns, rows: Iterable[list[str]]) -> bool:
+    """A class may be called "label" or "choice". Then each row has just one mark, and not always there."""
+    named, elsewhere = _named_beside(columns.header, columns.path), False
+    for row in rows if len(named) > 1 else ():
+        marks = {column: _mark(row[column]) for column in named if column < len(row)}
+        if None in marks.values() or sum(map(bool, marks.values())) != 1:
+            return False
+        elsewhere |= not marks.get(columns.label or 0)
+    return elsewhere
+
+
+def _named_beside(header: list[str], path: int) -> list[int]:
+    return [column for column, name in enumerate(header) if name.strip() and column != path]
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,13 @@ from bvcr.errors import BvcrError
 from bvcr.files import replacing
 from bvcr.results import escape_cell, unescape_cell, write_cells
 from bvcr.train.data.image_finder import ImageFinder
-from bvcr.train.data.label_columns import LabelColumns, named_columns, one_hot_columns, path_column
+from bvcr.train.data.label_columns import (
+    LabelColumns,
+    is_one_hot_after_all,
+    named_columns,
+    one_hot_columns,
+    path_column,
+)
 from bvcr.train.data.names import as_number, name_key
 
 MAX_BYTES = 256 * 1024**2
@@ -22,9 +28,9 @@ _DELIMITERS = ",;\t"
 _MOST_ROWS_ABOVE_THE_HEADER = 100
 
 
-def read_label_file(file: Path, targets: Sequence[Path] = ()) -> dict[str, str]:
+def read_label_file(file: Path, targets: Sequence[Path] = (), *, is_source: bool = False) -> dict[str, str]:
     """The label of each image. A row with no label is left unlabelled."""
-    sheet = LabelSheet(file, targets)
+    sheet = LabelSheet(file, targets, is_source=is_source)
     if labels := sheet.labels():
         return labels
     hint = " A guess is not a label: fill in the label column for each image that you have checked."
@@ -40,12 +46,12 @@ class _Record(NamedTuple):
 class LabelSheet:
     """Keeps the file's bytes and parses them on each use, so that memory does not grow with its rows."""
 
-    def __init__(self, file: Path, targets: Sequence[Path] = ()) -> None:
+    def __init__(self, file: Path, targets: Sequence[Path] = (), *, is_source: bool = False) -> None:
         if file.exists() and file.stat().st_size > MAX_BYTES:
             raise BvcrError(
                 f"{file} is larger than the limit of {MAX_BYTES // 1024**2} MiB for a label file."
             )
-        self._file, self._finder = file, ImageFinder(file, targets)
+        self._file, self._finder = file, ImageFinder(file, targets, is_source=is_source)
         self._content = file.read_bytes() if file.exists() else b"path,label\n"
         self._delimiter, self._header_line, self._columns = self._find_header()
 
@@ -151,18 +157,20 @@ class LabelSheet:
     def _filled_rows(self, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
         return ((line, row) for line, row in self._rows(delimiter) if line > after and "".join(row).strip())
 
+    def _cells_below(self, delimiter: str, line: int) -> Iterator[list[str]]:
+        return (row for _, row in self._filled_rows(delimiter, line))
+
     def _find_header(self) -> tuple[str, int, LabelColumns]:
         with_paths = []
         for delimiter in _DELIMITERS:
             for line, row in itertools.islice(self._filled_rows(delimiter), _MOST_ROWS_ABOVE_THE_HEADER + 1):
-                if columns := named_columns(row, self._where(line)):
+                columns = named_columns(row, self._where(line))
+                if columns and not is_one_hot_after_all(columns, self._cells_below(delimiter, line)):
                     return delimiter, line, columns
                 if len(row) > 2 and (path := path_column(row)) is not None:
                     with_paths.append((delimiter, line, row, path))
         for delimiter, line, header, path in with_paths[:1]:
-            if columns := one_hot_columns(
-                header, path, (row for _, row in self._filled_rows(delimiter, line))
-            ):
+            if columns := one_hot_columns(header, path, self._cells_below(delimiter, line)):
                 return delimiter, line, columns
         raise BvcrError(
             f"{self._file} has no header row with 'path' and 'label'. Add one, and save it as CSV UTF-8."

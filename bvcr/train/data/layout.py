@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,10 @@ from bvcr.folders import UNCERTAIN_FOLDER, find_images
 from bvcr.train.data.classes import never_a_class
 from bvcr.train.data.names import name_key
 
-_SPLIT = r"(train(ing)?|val(id|idation)?|test(ing)?|dev|eval(uation)?|holdout)"
-_SPLIT_NAME = re.compile(_SPLIT, re.IGNORECASE)
-_SPLIT_IN_A_NAME = re.compile(rf"(?<![a-z]){_SPLIT}(set|data)?(?![a-z])", re.IGNORECASE)
+_SPLIT_WORD = re.compile(
+    r"(train|val|test|dev|eval|holdout|pred)(ing|id|idation|uation|ict|iction)?s?(set|data)?"
+)
+_DATE = re.compile(r".*/(19|20)\d\d(/\d\d){1,2}")
 
 IsClass = Callable[[str], object]
 
@@ -74,27 +75,58 @@ class Domain:
 
     def _containers(self, siblings: set[str], holders: set[str], is_class: IsClass) -> set[str]:
         folders = {folder: os.path.basename(folder) for folder in _meaningful(siblings)}
-        # A split may be named like a class, as "train" is among vehicles.
-        splits = {
-            folder
-            for folder, name in folders.items()
-            if _SPLIT_NAME.fullmatch(name) and self._children[folder]
-        }
         unknown = {folder for folder, name in folders.items() if not is_class(name)}
-        all_splits = len(folders) > 1 and all(map(_SPLIT_IN_A_NAME.search, folders.values()))
-        if len(splits) > 1 or all_splits:
+        nested = {folder for folder in folders if self._children[folder]}
+        # A split may be named like a class, as "train" is among vehicles.
+        splits = {folder for folder in nested if _SPLIT_WORD.fullmatch(folders[folder].lower())}
+        kinds = {folder: kind for folder, name in folders.items() if (kind := _kind_of_split(name))}
+        if len({*kinds.values()}) > 1 and (splits or len(kinds) == len(folders) or self._run_alike(kinds)):
             return unknown | splits
-        if len(folders) == 1 and any(self._children[folder] for folder in unknown):
+        if len(folders) == 1 and any(x in nested or _only_holds(x, self._root) for x in unknown):
             return unknown
+        if folders and all(self._holds_its_namesake(folder, is_class) for folder in folders):
+            return set(folders)
         beside = {name_key(name) for folder, name in folders.items() if folder in self._filled}
-        repeating = {folder for folder in unknown - self._filled if self._repeats(folder, beside)}
-        return ((unknown | splits) & holders) | repeating
+        unpacked = {folder for folder in (unknown & nested) - self._filled if self._repeats(folder, beside)}
+        dates = {folder for folder in folders if _DATE.fullmatch(Path(folder[len(self._root) :]).as_posix())}
+        return ((unknown | splits) & holders) | unpacked | dates
+
+    def _run_alike(self, folders: Iterable[str]) -> bool:
+        """Whether two of them end in folders of the same name."""
+        names = Counter(name for folder in folders for name in self._last_names(folder))
+        return any(count > 1 for count in names.values())
+
+    def _holds_its_namesake(self, folder: str, is_class: IsClass) -> bool:
+        """As Mask/ holds mask/ and no_mask/."""
+        names = [os.path.basename(child) for child in _meaningful(self._children[folder])]
+        is_among_them = name_key(os.path.basename(folder)) in map(name_key, names)
+        return folder not in self._filled and len(names) > 1 and is_among_them and all(map(is_class, names))
 
     def _repeats(self, folder: str, classes: set[str]) -> bool:
         """An archive that was unpacked among the class folders."""
-        while len(inside := _meaningful(self._children[folder])) == 1:
-            (folder,) = inside
-        return len(inside) > 1 and {name_key(os.path.basename(child)) for child in inside} <= classes
+        names = self._last_names(folder) if classes else set()
+        return 2 * len(names & classes) > len(names)
+
+    def _last_names(self, folder: str) -> set[str]:
+        """The keys of the first folders below `folder` that have images of their own."""
+        names, pending = set(), list(_meaningful(self._children[folder]))
+        while pending:
+            if (child := pending.pop()) in self._filled:
+                names.add(name_key(os.path.basename(child)))
+            else:
+                pending += _meaningful(self._children[child])
+        return names
+
+
+def _kind_of_split(name: str) -> str | None:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return next((match[1] for word in words if (match := _SPLIT_WORD.fullmatch(word.lower()))), None)
+
+
+def _only_holds(lone: str, root: str) -> bool:
+    """Whether an only child, with no folders of its own, is still no class."""
+    parent, name = os.path.split(lone)
+    return name.lower() == "images" or (parent != root and name == os.path.basename(parent))
 
 
 def _meaningful(folders: set[str]) -> set[str]:

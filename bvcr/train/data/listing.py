@@ -110,9 +110,15 @@ class _Lister:
         for place in places:
             if place in domains:
                 elsewhere = {key for other in alone if other != place for key in alone[other]}
-                found = self._in_class_folders(place, domains[place], _is_among(elsewhere), is_source=True)
+                found = self._in_class_folders(
+                    place, domains[place], self._is_among(elsewhere), is_source=True
+                )
             else:
-                found = self._lists.source(place) if self._lists else read_label_file(place)
+                found = (
+                    self._lists.source(place)
+                    if self._lists
+                    else read_label_file(place, self._request.targets, is_source=True)
+                )
             _join(source, self.classes_of(found, str(place), typed=place.is_file(), is_source=True), place)
         if not source:
             raise BvcrError(f"{', '.join(map(str, places))} has no image with a class.")
@@ -130,7 +136,7 @@ class _Lister:
                 validation |= chosen
                 rest |= hidden
             else:
-                found = Domain(folder, self.others.append).class_folders(self.names.find).labels
+                found = Domain(folder, self.others.append).class_folders(self.names.is_class).labels
                 earlier = set(map(os.path.realpath, rest))  # One target may lie inside another.
                 rest |= {
                     x: name for x, name in found.items() if not earlier or os.path.realpath(x) not in earlier
@@ -142,7 +148,7 @@ class _Lister:
         for place in self._request.labeled:
             if place.is_dir():
                 domain = Domain(place, self.others.append)
-                found = self._in_class_folders(place, domain, self.names.find, is_source=False)
+                found = self._in_class_folders(place, domain, self.names.is_class, is_source=False)
             else:
                 found = read_label_file(place, self._request.targets)
             if not (classes := self.classes_of(found, str(place), typed=not place.is_dir())):
@@ -174,11 +180,21 @@ class _Lister:
         target |= dict.fromkeys(guessed)
         return frozenset([*guessed, *unrecorded])
 
+    def _is_among(self, keys: set[str]) -> IsClass:
+        return lambda name: name_key(name) in keys or self.names.is_confirmed(name)
+
     def _in_class_folders(
         self, place: Path, domain: Domain, is_class: IsClass, *, is_source: bool
     ) -> dict[str, str]:
         found = domain.class_folders(is_class)
-        if loose := [path for path, name in found.labels.items() if name is None]:
+        labels = {path: name for path, name in found.labels.items() if name}
+        loose = [path for path in found.labels if path not in labels]
+        among_classes = {str(folder) for folder in (place, *found.parents)}
+        if labels and loose and among_classes.isdisjoint(map(os.path.dirname, loose)):  # A split for testing.
+            self._reporter.say(
+                f"Left out {len(loose)} image(s) that have no class folder, such as {loose[0]}"
+            )
+        elif loose:
             tables = [other for other in self.others if other.lower().endswith(".csv")]
             raise BvcrError(
                 f"{len(loose)} image(s) in {place} are in no class folder, such as {loose[0]}. "
@@ -190,11 +206,13 @@ class _Lister:
             if is_source:
                 raise BvcrError(message)
             self._reporter.say(message)
-        return {path: name for path, name in found.labels.items() if name}
-
-
-def _is_among(keys: set[str]) -> IsClass:
-    return lambda name: name_key(name) in keys
+        if not is_source and place not in found.parents and not any(map(is_class, set(labels.values()))):
+            outer, inner = found.parents[0].name, min(labels.values())
+            raise BvcrError(
+                f"{place} has no folder named after a class of the source. If '{outer}' or '{inner}' is "
+                f"a new class, {how_to_add('NAME')}."
+            )
+        return labels
 
 
 def _empty_class_folders(found: ClassFolders) -> Iterable[Path]:

@@ -1,12 +1,14 @@
 """Matching the names of classes and domains as people spell them."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
 
+@functools.lru_cache(maxsize=2**14)
 def name_key(name: str) -> str:
     """Equal for names that differ only in case, spaces, underscores or Unicode form. 1_11 is not 11_1."""
     folded = unicodedata.normalize("NFKC", name).casefold()
@@ -39,11 +41,16 @@ def one_letter_off(name: str, known: Iterable[str]) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=2**14)
 def _numbers_in(name: str) -> list[str]:
     return [digits.lstrip("0") for digits in re.findall(r"\d+", name)]
 
 
 def _swaps_two_letters(key: str, other: str) -> bool:
-    return len(key) == len(other) > 2 and any(
-        key[:at] + key[at + 1] + key[at] + key[at + 2 :] == other != key for at in range(len(key) - 1)
+    return (
+        len(key) == len(other) > 2
+        and sorted(key) == sorted(other)
+        and any(
+            key[:at] + key[at + 1] + key[at] + key[at + 2 :] == other != key for at in range(len(key) - 1)
+        )
     )
