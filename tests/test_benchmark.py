@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import bvcr
 from bvcr.cli.benchmark import main
 from bvcr.train import Run
 from bvcr.train.benchmark.published import published
@@ -46,6 +47,15 @@ def test_a_grid_is_run_once_and_set_beside_the_paper(own_domains):
     again = invoke(own_domains, *grid)
     assert (again.stderr.count("done before"), again.stdout) == (7, first.stdout)
     assert "done before" not in invoke(own_domains, *grid[:2], "--shots=1", "--seeds=1", "--steps=7").stderr
+
+
+def test_runs_that_other_code_made_are_not_reused(domains, monkeypatch):
+    shutil.copytree(Path(bvcr.__file__).parent, "code")
+    monkeypatch.setattr(bvcr, "__file__", "code/__init__.py")
+    grid = ["--task=studio:field", "--method=st", "--seeds=1"]
+    assert ["done before" in invoke(domains, *grid).stderr for _ in range(2)] == [False, True]
+    Path("code/train/refine/loop.py").write_text("another loop")
+    assert "done before" not in invoke(domains, *grid).stderr
 
 
 def test_a_failed_run_is_counted_and_stops_no_other(domains):

@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from playwright.sync_api import expect
 from torch.nn import functional as F
 
+from bvcr.train import train
+from bvcr.train.runs.report import sections
 from bvcr.train.runs.report.tsne import tsne
 from helpers import COLOURS, HOSTILE_NAME, read_csv, save_noisy, train_tiny
 
@@ -55,6 +58,26 @@ def test_it_needs_no_held_out_label_and_stays_legible_at_126_classes(page):
     assert page.locator(".scroll text", has_text="class 125").first.bounding_box()["height"] >= 10
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert "nan" not in page.locator("body").inner_text().lower()
+
+
+def test_a_fault_in_the_report_leaves_a_finished_run_from_which_it_can_be_drawn(
+    own_domains, monkeypatch, capsys
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(sections, "tsne", lambda _: 1 / 0)
+        run = train_tiny(data=own_domains, quiet=False)
+    assert (run.finished, run.report_file.exists()) == (True, False)
+    assert "its report failed: division by zero" in capsys.readouterr().err
+    run.weights_file.unlink()
+    own_domains.rename("elsewhere")
+    train(resume=run.path, quiet=True)
+    assert f"{run.metrics['accuracy']:.1f}%" in run.report_file.read_text()
+
+
+def test_the_history_names_each_loss(run):
+    for row in read_csv(run.history_file):
+        parts = [float(row[f"{name}_loss"]) for name in ("labelled", "intra", "inter")]
+        assert sum(parts) == pytest.approx(float(row["loss"]), abs=1e-4)
 
 
 def test_tsne_keeps_neighbours_together_and_survives_equal_points():

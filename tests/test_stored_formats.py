@@ -14,7 +14,8 @@ from bvcr.train.config.choices import resolve_settings
 from bvcr.train.models.backbones import load_backbone
 from bvcr.train.models.loading import build_model
 from bvcr.train.models.tensor_files import read_tensors, write_tensors
-from helpers import CHECKOUT, read_csv, stop_at, train_tiny
+from bvcr_export import export
+from helpers import CHECKOUT, read_csv, same_weights, stop_at, train_tiny
 
 
 def test_a_version_1_run_plan():
@@ -63,6 +64,24 @@ def test_a_version_1_checkpoint_has_no_history(domains, monkeypatch):
     write_tensors(file, tensors)
     run = train(resume="run", device="cpu", quiet=True)
     assert [bool(row["loss"]) for row in read_csv(run.path / "history.csv")] == [False] * 3 + [True] * 3
+
+
+def test_a_version_2_run_resumes_and_exports(domains, monkeypatch):
+    stop_at(monkeypatch, 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(data=domains, out="run", checkpoint_seconds=0)
+    run = Run(Path("run"))
+    plan, stored = (
+        json.loads(run.plan_file.read_text()),
+        json.loads((CHECKOUT / "tests/stored/run-v2/run.json").read_text()),
+    )
+    stored["data"] |= {"sources": plan["data"]["sources"], "target": plan["data"]["targets"][0]}
+    stored["settings"]["weights"] = plan["settings"]["weights"]
+    run.plan_file.write_text(json.dumps(stored | {"fingerprint": plan["fingerprint"]}))
+    tensors = read_tensors(run.checkpoint_file)
+    write_tensors(run.checkpoint_file, tensors | {"history": tensors["history"][:, :3]})
+    assert same_weights(train(resume="run", device="cpu", quiet=True), train_tiny(data=domains))
+    assert export("model.onnx", run, quiet=True).path.exists()
 
 
 def test_a_model_from_0_1_has_one_output(domains, model_file):

@@ -84,3 +84,48 @@ def test_the_command_fills_one_cache_and_writes_one_run(domains, run, monkeypatc
     )
     (folder,) = Path("runs").iterdir()
     assert Run(folder).metrics["accuracy"] == run.metrics["accuracy"]
+
+
+# Five images, split three and two. Each image's class is its own number, so a mix names its partner.
+CMSDA_PROGRAM = """
+import torch
+from torch import nn
+from bvcr.train.config.recipes import paper
+from bvcr.train.models.heads import CosineHead
+from bvcr.train.models.model import Branch
+from bvcr.train.refine.methods.cmsda import Cmsda
+from bvcr.train.refine.sampler import Batch, Step
+
+torch.manual_seed(0)
+images, labels, shares = torch.randn(5, 4), torch.tensor([[0, 0, 1, 1, 0], [1, 0, 1, 0, 0]]), torch.rand(5)
+method = Cmsda(nn.ModuleDict({"joint": Branch(nn.Linear(4, 4), CosineHead(4, 2))}), paper("cpu"), None, None)
+mix = method._mix
+
+def contrastive(module, own):
+    method.zero_grad()
+    method._mix = lambda *_: (images[own], labels[:, own], shares[own])
+    batch = Batch((images, images), None, labels[0])
+    loss = module(Step(batch, batch, (batch,), None, True), 0)["contrastive"]
+    loss.backward()
+    return loss, method.branch().upper.weight.grad.clone()
+
+alone = contrastive(method, slice(None))
+torch.distributed.init_process_group("gloo")
+own = [slice(3), slice(3, 5)][torch.distributed.get_rank()]
+together = contrastive(nn.parallel.DistributedDataParallel(method, find_unused_parameters=True), own)
+torch.testing.assert_close(together, alone)
+
+partners = set()
+for _ in range(50):
+    mixes, pairs, parts = mix(images[own], torch.arange(5)[own])
+    torch.testing.assert_close(mixes, images[pairs[1]].lerp(images[own], parts[:, None]))
+    partners.update(pairs[1].tolist())
+assert partners == set(range(5))
+torch.distributed.destroy_process_group()
+print("checked", flush=True)
+"""
+
+
+def test_cmsda_takes_its_partners_and_negatives_from_every_process():
+    Path("program.py").write_text(CMSDA_PROGRAM)
+    assert torchrun("program.py").stdout.count("checked") == 2

@@ -1,14 +1,24 @@
+import json
 import random
 import shutil
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
+from torchvision.transforms.v2.functional import normalize
 
 from bvcr import BvcrError
+from bvcr.console import Reporter
+from bvcr.images import load_image
 from bvcr.train import Run, prepare, train
 from bvcr.train.config.choices import resolve_settings
+from bvcr.train.config.methods import METHODS
+from bvcr.train.config.settings import Settings
+from bvcr.train.features.bank import FeatureBank, FeatureKey
 from bvcr.train.features.frozen import CachedViews
 from bvcr.train.judge.stage import check_not_collapsed
 from bvcr.train.models.backbones import load_backbone
@@ -48,17 +58,36 @@ def test_changing_the_pools_hidden_labels_changes_no_weight(own_domains, recipe)
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("switch", ["intra_weight", "inter_weight"])
 def test_each_consistency_loss_moves_the_weights(domains, recipe, switch):
+    # A weight of 0 would also change the random draws. One that rounds to nothing does not.
     options = {"data": domains, "threshold": 0, "steps": 2}
-    assert not same_weights(train_tiny(recipe, **options), train_tiny(recipe, **options, **{switch: 0}))
+    assert not same_weights(train_tiny(recipe, **options), train_tiny(recipe, **options, **{switch: 1e-300}))
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"shots": 0}, {"method": "st"}, {"recipe": "tune"}, {"cached_views": 0}]
-)
-def test_it_learns(domains, options):
-    metrics = train_tiny(data=domains, **options).metrics
-    assert metrics["accuracy"] > 95
-    assert metrics["baseline_accuracy"] > 95
+@pytest.mark.parametrize("options", [{}, {"shots": 0}, {"method": "st"}, {"recipe": "tune"}])
+def test_the_loop_teaches_random_heads(domains, options):
+    options = {
+        "data": domains,
+        "warm_start": False,
+        "cached_views": 0,
+        "steps": 20,
+        "batch_size": 8,
+    } | options
+    untrained, trained = (
+        train_tiny(**options, pool_batch_size=8, learning_rate=0, head_learning_rate=rate).metrics["accuracy"]
+        for rate in (0, 3e-3)
+    )
+    assert untrained < 70 < 95 < trained
+
+
+@pytest.mark.parametrize("options", [{}, {"recipe": "tune"}, {"cached_views": 0}])
+def test_the_pool_makes_up_for_a_colour_cast_that_misleads_the_labels_alone(options):
+    for domain, (name, cast) in enumerate({"studio": 0, "field": np.array([22, -11, -11])}.items()):
+        for label, (colour, rgb) in enumerate(COLOURS.items()):
+            for number in range(60):
+                faint = 128 + 0.2 * (np.array(rgb) - 128) + cast
+                save_noisy(Path("data", name, colour, f"{number}.png"), faint, (domain, label, number))
+    metrics = train_tiny(shots=0, **options).metrics
+    assert metrics["baseline_accuracy"] < 80 < 95 < metrics["accuracy"]
 
 
 def test_the_paper_recipe_trains_two_unshared_networks(domains):
@@ -131,13 +160,34 @@ def test_other_vits_train_and_export_with_timms_own_features(own_domains, name):
     assert export("model.onnx", run, quiet=True).largest_difference < 1e-4
 
 
-def test_cutting_a_backbone_does_not_change_its_features():
-    pixels = torch.randint(256, (2, 32, 32, 3))
-    cuts = [
-        load_backbone("test_vit", 32, cut, pretrained=True, weights=tiny_settings()["weights"])
-        for cut in (0, 2)
+@pytest.mark.parametrize("cut", [0, 2, "all"])
+def test_a_cut_backbone_gives_timms_own_features(cut):
+    network = timm.create_model("test_vit", img_size=32, num_classes=0).eval()
+    for weight in network.parameters():  # Fresh layer scales are so small that they would hide a block.
+        weight.data = torch.randn(weight.shape, generator=torch.Generator().manual_seed(weight.numel())) / 4
+    write_tensors(file := Path("weights.safetensors"), network.state_dict())
+    pixels, config = torch.randint(256, (2, 32, 32, 3)), network.pretrained_cfg
+    expected = network(normalize(pixels.permute(0, 3, 1, 2) / 255, config["mean"], config["std"]))
+    backbone = load_backbone("test_vit", 32, cut, pretrained=True, weights=file)
+    torch.testing.assert_close(backbone.upper(backbone.trunk(pixels)), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_features_are_kept_apart_for_each_backbone_and_size(domains):
+    paths = sorted(map(str, domains.glob("field/red/*")))
+    keys = [
+        FeatureKey(name, None, size)
+        for name, size in (("test_vit", 32), ("test_vit", 48), ("test_resnet", 48))
     ]
-    torch.testing.assert_close(*(cut.upper(cut.trunk(pixels)) for cut in cuts))
+    backbones = {key: load_backbone(key.backbone, key.image_size, 0, pretrained=False) for key in keys}
+    with ExitStack() as cleanup:
+        bank = FeatureBank("bvcr", torch.device("cpu"), Reporter(quiet=True), cleanup)
+        for key in keys:
+            bank.add_features(key, backbones[key], strong_views=0)
+        bank.scan(paths)
+        for key in keys:
+            pixels = torch.from_numpy(np.stack([load_image(path, key.image_size) for path in paths]))
+            expected = torch.nn.functional.normalize(backbones[key].trunk(pixels))
+            torch.testing.assert_close(bank.features(key, paths).original, expected, atol=1e-4, rtol=0)
 
 
 def test_a_second_run_uses_the_cache_but_never_for_a_changed_image(own_domains, monkeypatch):
@@ -164,7 +214,47 @@ def test_tokens_that_would_not_fit_in_memory_are_not_cached(domains, monkeypatch
     live = train_tiny("tune", data=domains, cached_views=0)
     assert not same_weights(live, train_tiny("tune", data=domains))
     monkeypatch.setattr(prepare, "_MAX_TOKEN_BYTES", 1000)
-    assert same_weights(live, train_tiny("tune", data=domains))
+    run = train_tiny("tune", data=domains, cached_views=2, out="run")
+    assert same_weights(live, run)
+    assert run.plan.settings.cached_views == 0
+    assert train_tiny("tune", data=domains, cached_views=2, out="run", resume=True) == run
+
+
+def test_an_ignored_setting_is_reported_and_not_recorded(domains, capsys):
+    options = {"data": domains, "method": "st", "intra_weight": 3, "learning_rate": 1, "momentum": 0.5}
+    run = train_tiny(**options, out="run", quiet=False)
+    assert [line for line in capsys.readouterr().err.splitlines() if "ignored" in line] == [
+        "The setting learning_rate is ignored: the backbone is frozen.",
+        "The setting intra_weight is ignored: the method st does not read it.",
+    ]
+    recorded = json.loads(run.plan_file.read_text())["settings"]
+    assert recorded.keys() & options.keys() == {"method", "momentum"}
+    assert train_tiny(**options, out="run", resume=True) == run
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_reads_the_settings_that_are_listed_for_it_and_no_others(domains, monkeypatch, method):
+    read = set()
+
+    def watched(settings, name):
+        caller = sys._getframe(1).f_globals["__name__"]
+        read.update([name] if caller.startswith("bvcr.train.refine.methods") else [])
+        return object.__getattribute__(settings, name)
+
+    monkeypatch.setattr(Settings, "__getattribute__", watched)
+    train_tiny(data=domains, method=method, steps=1)
+    of_some = {name for entry in METHODS.values() for name in entry.settings}
+    read_by_the_stages = {"pool_batch_size", "pool_statistics", "use_guide"}
+    assert read & of_some == set(METHODS[method].settings) - read_by_the_stages
+
+
+def test_pool_statistics_change_batch_normalisation_alone(domains):
+    plain, adapted = (
+        read_tensors(train_tiny("paper", data=domains, method="st", pool_statistics=on).weights_file)
+        for on in (False, True)
+    )
+    changed = {name.rpartition(".")[2] for name in plain if not torch.equal(plain[name], adapted[name])}
+    assert changed == {"running_mean", "running_var", "num_batches_tracked"}
 
 
 def test_a_diverged_run_fails_and_stays_unfinished(domains):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from bvcr.errors import BvcrError
 
@@ -52,6 +52,26 @@ def joined(device: torch.device) -> Iterator[None]:
 def wait_for_all() -> None:
     if count() > 1:
         distributed.all_reduce(torch.zeros(1))
+
+
+def gathered(share: Tensor) -> tuple[Tensor, slice]:
+    """Every process's rows as one batch, and where this one's lie in it.
+
+    Each process is to compute the same loss from the batch. Their gradients are then averaged, so this
+    one's rows carry `count()` times theirs.
+    """
+    if count() == 1:
+        return share, slice(None)
+    sizes = torch.zeros(count(), dtype=torch.long).index_fill_(0, torch.tensor(rank()), len(share))
+    distributed.all_reduce(sizes)
+    start = int(sizes[: rank()].sum())
+    own = slice(start, start + len(share))
+    whole = share.new_zeros(int(sizes.sum()), *share.shape[1:])
+    whole[own] = share.detach()
+    distributed.all_reduce(whole)
+    if share.requires_grad:
+        whole[own] += count() * (share - share.detach())
+    return whole, own
 
 
 def from_first(job: Callable[[], Result]) -> Result:

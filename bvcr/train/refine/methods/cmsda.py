@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bvcr.train.accel.ranks import gathered
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.models.heads import CosineHead
@@ -86,8 +87,10 @@ class Cmsda(Method):
         # Two passes, so that batch normalisation takes each side's own mean away.
         features = torch.cat([self.branch().upper(inputs) for inputs in (mixes, strong)])
         known, unknown = self.branch().head(features).split([len(mixes), len(strong)])
+        projections, _ = gathered(self.projection(features[: len(mixes)]).float())
+        all_labels, all_shares = gathered(labels.T)[0].T, gathered(shares)[0]
         contrastive = interpolated_contrastive(
-            self.projection(features[: len(mixes)]), labels, shares, settings.contrastive_temperature
+            projections, all_labels, all_shares, settings.contrastive_temperature
         )
         return {
             "labelled": interpolated_cross_entropy(known, labels, shares),
@@ -115,9 +118,11 @@ class Cmsda(Method):
         return average(weak)
 
     def _mix(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        partners = torch.rand(len(inputs), device=inputs.device).argsort()
+        """The mixes, their labels as (2, mixes), and the first's shares. Partners come from every process."""
+        draws, own = gathered(torch.rand(len(inputs), device=inputs.device))
+        partners = draws.argsort()[own]
         alpha = torch.full((len(inputs),), self.settings.mix_alpha, device=inputs.device)
         shares = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
         mix = cut_mix if self.settings.mixing == "cutmix" else mix_up
-        mixes, shares = mix(inputs, inputs[partners], shares)
-        return mixes, torch.stack([labels, labels[partners]]), shares
+        mixes, shares = mix(inputs, gathered(inputs)[0][partners], shares)
+        return mixes, torch.stack([labels, gathered(labels)[0][partners]]), shares
