@@ -96,7 +96,7 @@ class Run:
 
     @property
     def metrics_file(self) -> Path:
-        """Written last: a run that has it is finished."""
+        """Written after the model and the tables: a run that has it is finished."""
         return self.path / "metrics.json"
 
     @property
