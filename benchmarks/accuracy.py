@@ -1,9 +1,9 @@
-"""Prints the tables of docs/measurements.md for the default recipe."""
+"""Prints the tables of docs/measurements.md for the teacher and the default recipe."""
 
 import statistics
-import tempfile
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,175 +11,211 @@ from typing import Any
 import click
 import torch
 
-from bvcr.cli.common import Command, device_option
+from ablations import ablation_rows, left_out_accuracy
+from bvcr.cli.common import Command, config_option, device_option, recipe_option, teacher_option
 from bvcr.console import Reporter
-from bvcr.folders import find_images
 from bvcr.train.accel.devices import choose_device, describe
-from bvcr.train.config.choices import gather_choices, resolve_settings
-from bvcr.train.data.request import resolve_request
+from bvcr.train.config.choices import gather_choices
 from bvcr.train.data.task import Task
-from bvcr.train.judge.scoring import score, scored_rows
-from bvcr.train.judge.stage import judge
-from bvcr.train.prepare import prepare
-from bvcr.train.refine.stage import refine
+from bvcr.train.labelling.choosing import choose
+from bvcr.train.teachers.logistic import fit_linear
 from bvcr.train.teachers.stage import teach
 from hard_cases import HARD_CASES, Materials
+from tasks import EIGHT, Bench, Outcome, open_task
 
-Metrics = dict[str, Any]
-# Data set, source, target, shots.
-TASKS = {
-    "wa1": ("office31", "webcam", "amazon", 1),
-    "da1": ("office31", "dslr", "amazon", 1),
-    "wa3": ("office31", "webcam", "amazon", 3),
-    "da3": ("office31", "dslr", "amazon", 3),
-    "cartoon": ("pacs", "photo", "cartoon", 3),
-    "sketch": ("pacs", "photo", "sketch", 3),
-}
-STRANGERS = {"office31": "pacs/cartoon", "pacs": "office31/webcam"}
+Rows = Iterator[tuple[str, float]]
+_FEWEST_KEPT = 30
+_PLAIN_INVERSE_PENALTY = 100  # scikit-learn's C.
 
 
-@dataclass(frozen=True)
-class Bench:
-    data: Path
-    choices: dict[str, Any]
-    seeds: int
-    device: torch.device
+def mean(runs: list[Outcome], figure: Callable[[Any], float]) -> float:
+    return statistics.mean(figure(run.metrics) for run in runs)
 
-    def measure(
-        self, name: str, *, no_labels: bool = False, case: Callable[[Materials], Task] | None = None
-    ) -> list[Metrics]:
-        """The same steps as bvcr-train, less the run folder, once for each seed."""
-        data_set, source, target, shots = TASKS[name]
-        reporter = Reporter()
-        request = resolve_request(
-            data=self.data / data_set,
-            source=source,
-            reporter=reporter,
-            target=target,
-            shots=0 if no_labels else shots,
-            labeled=None,
-            splits=self.data / "splits/office" if data_set == "office31" else None,
-        )
-        strangers = list(find_images(self.data / STRANGERS[data_set])) if case else []
-        results = []
-        for seed in range(self.seeds):
-            settings = resolve_settings({**self.choices, "seed": seed}, self.device.type)
-            with (
-                prepare(request, settings, self.device, reporter, also_read=strangers) as (
-                    prepared,
-                    held_out,
+
+def gain(runs: list[Outcome]) -> float:
+    return mean(runs, lambda metrics: metrics["accuracy"] - metrics["baseline_accuracy"])
+
+
+class Tables:
+    """Each method yields one task's figure for each row of its table."""
+
+    def __init__(self, seeds: int) -> None:
+        self._seeds = range(seeds)
+        self.intervals: dict[str, list[bool | None]] = defaultdict(list)
+        """For each run, whether its interval held the truth. None if it gave none."""
+
+    def main(self, bench: Bench) -> Rows:
+        tasks = [bench.with_shots(3, seed) for seed in self._seeds]
+        runs = [self._run(bench, task, seed, "3 labels for each class") for seed, task in enumerate(tasks)]
+        prepared = bench.unlabelled
+        if (names := prepared.name_features) is not None:
+            pool = prepared.teacher_features.original[prepared.rows.pool]
+            yield "Class names alone (zero-shot)", bench.accuracy(prepared.task, pool @ names.T)
+        yield "Plain logistic regression", statistics.mean(_plain_accuracy(bench, task) for task in tasks)
+        yield "S+T", mean(runs, lambda metrics: metrics["baseline_accuracy"])
+        if runs[0].metrics["teacher"]:
+            yield "The teacher", mean(runs, lambda metrics: metrics["teacher"]["accuracy"])
+        yield "bvcr", mean(runs, lambda metrics: metrics["accuracy"])
+        yield "bvcr with no target label", bench.run(prepared.task, 0).metrics["accuracy"] or 0
+        yield "Calibration error", mean(runs, lambda metrics: metrics["calibration_error"])
+        kept = [100 * run.kept_right / run.kept for run in runs if run.kept >= _FEWEST_KEPT]
+        yield "Right, of answers at 0.9", statistics.mean(kept) if kept else torch.nan
+
+    def hard(self, bench: Bench) -> Rows:
+        for title, case in HARD_CASES.items():
+            runs = [self._run(bench, self._hard_task(bench, case, seed), seed, title) for seed in self._seeds]
+            yield title, gain(runs)
+
+    def labels(self, bench: Bench) -> Rows:
+        gains = defaultdict(list)
+        for seed in self._seeds:
+            whole = bench.unlabelled.task
+            small = replace(whole, pool=Random(seed).sample(whole.pool, 15 * len(whole.classes)))
+            cases = {
+                "3 labels for each class": bench.with_shots(3, seed),
+                "Half the classes unlabelled": self._hard_task(
+                    bench, HARD_CASES["Half the classes unlabelled"], seed
                 ),
-                tempfile.TemporaryDirectory() as scratch,
-            ):
-                if case:
-                    task = case(Materials(prepared.task, held_out, strangers, Random(seed)))
-                    prepared = replace(prepared, task=task)
-                teacher = teach(prepared)
-                refined = refine(prepared, teacher, Path(scratch, "checkpoint"), reporter)
-                judgement = judge(prepared, teacher, refined.model, reporter)
-            positions, labels = scored_rows(prepared.task, held_out)
-            confidence, answers = judgement.probabilities[positions].max(dim=1)
-            sure = confidence >= 0.9
-            kept = {"kept": sure, "kept_right": (answers == labels)[sure]}
-            results.append(
-                {**score(judgement, prepared.task, held_out), "estimate": judgement.estimate}
-                | {key: 100 * float(x.float().mean()) for key, x in kept.items()}
+                "Suggestions, in a pool of 15 a class": _labelled(
+                    bench, small, _suggested(bench, small, seed)
+                ),
+            }
+            for title, task in cases.items():
+                with_labels, without = (
+                    bench.run(x, seed).metrics for x in (task, replace(task, labelled={}))
+                )
+                gains[title].append((with_labels["accuracy"] or 0) - (without["accuracy"] or 0))
+        yield from ((title, statistics.mean(values)) for title, values in gains.items())
+
+    def suggestions(self, bench: Bench) -> Rows:
+        whole = bench.unlabelled.task
+        picks = _suggested(bench, whole, 0)  # A pool of this size is not sampled, so the seed has no say.
+        suggested = [self._run(bench, _labelled(bench, whole, picks), 0, "Suggested labels")]
+        random = [
+            self._run(
+                bench,
+                _labelled(bench, whole, Random(seed).sample(sorted(bench.truth), len(picks))),
+                seed,
+                "Random labels",
             )
-        return results
+            for seed in self._seeds
+        ]
+        accuracies = [mean(runs, lambda metrics: metrics["accuracy"]) for runs in (random, suggested)]
+        yield from zip(("Random labels", "Suggested labels"), accuracies, strict=True)
+        yield "Gain", accuracies[1] - accuracies[0]
+        yield "Classes reached, %", 100 * len({bench.truth[x] for x in picks}) / len(whole.classes)
+
+    def ablations(self, bench: Bench) -> Rows:
+        return ablation_rows(bench, self._seeds)
+
+    def _hard_task(self, bench: Bench, case: Callable[[Materials], Task], seed: int) -> Task:
+        task = bench.with_shots(3, seed)
+        labels = {path: bench.truth[path] for path in task.pool}
+        return case(Materials(task, labels, bench.strangers, Random(seed)))
+
+    def _run(self, bench: Bench, task: Task, seed: int, title: str) -> Outcome:
+        outcome = bench.run(task, seed)
+        estimate, truth = outcome.metrics["estimate"], outcome.metrics["accuracy"] or 0
+        self.intervals[title].append(estimate["low"] <= truth <= estimate["high"] if estimate else None)
+        return outcome
 
 
-def title(name: str, *, with_shots: bool = True) -> str:
-    _, source, target, shots = TASKS[name]
-    return f"{source}→{target}" + (f", {shots}-shot" if with_shots else "")
+def _plain_accuracy(bench: Bench, task: Task) -> float:
+    prepared = bench.prepared(task)
+    rows, features = prepared.rows, prepared.teacher_features.original
+    known = torch.cat([rows.source, rows.labelled])
+    penalty = 1 / (2 * _PLAIN_INVERSE_PENALTY * len(known))
+    linear = fit_linear(features[known], rows.labels[known], torch.ones(len(known)), rows.classes, penalty)
+    return bench.accuracy(task, linear.logits(features[rows.pool]))
 
 
-def spread(runs: list[Metrics], key: str) -> str:
-    values = [run[key] for run in runs]
-    return (
-        f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
-        if values[1:]
-        else f"{values[0]:.1f}"
-    )
-
-
-def gain(runs: list[Metrics]) -> str:
-    return f"{statistics.mean(run['accuracy'] - run['baseline_accuracy'] for run in runs):+.1f}"
-
-
-def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    click.echo("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    for row in rows:
-        click.echo("| " + " | ".join(row) + " |")
-
-
-def accuracy_cells(runs: list[Metrics]) -> list[str]:
-    return [spread(runs, "baseline_accuracy"), spread(runs, "accuracy"), gain(runs)]
-
-
-def confidence_cells(runs: list[Metrics]) -> list[str]:
-    estimated = [(run["estimate"], run["accuracy"]) for run in runs if run["estimate"]]
-    covered = sum(estimate["low"] <= truth <= estimate["high"] for estimate, truth in estimated)
+def _suggested(bench: Bench, task: Task, seed: int) -> list[str]:
+    prepared = bench.prepared(task)
+    teacher, positions = teach(prepared), range(len(task.pool))
+    assert teacher is not None
+    features = prepared.teacher_features.original
     return [
-        *(spread(runs, key) for key in ("calibration_error", "kept", "kept_right")),
-        ", ".join(f"{estimate['low']:.0f} to {estimate['high']:.0f}" for estimate, _ in estimated),
-        f"{covered} of {len(estimated)}",
+        task.pool[at]
+        for at in choose(features, prepared.rows, teacher, positions, 3 * len(task.classes), seed)
     ]
 
 
+def _labelled(bench: Bench, task: Task, paths: list[str]) -> Task:
+    """The true labels play the user."""
+    labelled = {path: bench.truth[path] for path in paths}
+    return replace(task, labelled=labelled, pool=[path for path in task.pool if path not in labelled])
+
+
+def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) -> None:
+    click.echo(f"\n| {title} | {' | '.join(columns)} | Mean |\n{'|---' * (len(columns) + 2)}|")
+    for name, values in rows.items():
+        figures = [*values, float(torch.tensor(values).nanmean())]
+        click.echo(f"| {name} | {' | '.join(f'{x:.1f}'.replace('nan', '') for x in figures)} |")
+
+
+def standard_lists(data: Path, choices: dict[str, Any], device: torch.device, seeds: int) -> None:
+    rows, columns = defaultdict(list), []
+    for source, shots in (("webcam", 3), ("dslr", 3), ("webcam", 1), ("dslr", 1)):
+        with open_task(data, ("office31", source, "amazon"), choices, device, list_shots=shots) as bench:
+            runs = [bench.run(bench.unlabelled.task, seed) for seed in range(seeds)]
+        columns.append(f"{source}, {shots}-shot")
+        rows["S+T"].append(mean(runs, lambda metrics: metrics["baseline_accuracy"]))
+        rows["bvcr"].append(mean(runs, lambda metrics: metrics["accuracy"]))
+    print_table("To amazon", columns, rows)
+
+
+TITLES = {
+    "main": "3 labels for each class",
+    "hard": "Gain over S+T",
+    "labels": "Gain over no labels",
+    "suggestions": "3 labels a class in all",
+    "ablations": "The teacher's accuracy",
+}
+
+
 @click.command(cls=Command)
-@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option(
-    "--table", "tables", multiple=True, type=click.Choice(["main", "zero-shot", "hard"]), help="Default: all."
-)
-@click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)), help="Default: all.")
-@click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True)
-@click.option("--recipe")
+@click.argument("data", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--table", "tables", multiple=True, type=click.Choice([*TITLES, "lists"]), help="Default: all.")
+@click.option("--task", "tasks", multiple=True, type=click.Choice(list(EIGHT)), help="Default: all.")
+@click.option("--seeds", type=click.IntRange(min=1), default=5, show_default=True)
+@recipe_option
 @click.option("--backbone")
+@teacher_option
 @click.option("--image-size", type=int)
-@click.option("--config", type=click.Path(path_type=Path))
+@config_option
 @device_option
 def main(
     data: Path,
     tables: tuple[str, ...],
     tasks: tuple[str, ...],
     seeds: int,
-    config: Path | None,
+    config: str | None,
     device: str,
     **flags: Any,
 ) -> None:
-    """DATA holds office31/, pacs/ and splits/office/."""
-    choices = gather_choices(config, flags)
-    bench = Bench(data.absolute(), choices, seeds, choose_device(device, Reporter()))
-    names = tasks or tuple(TASKS)
-    click.echo(f"{choices}, {seeds} seed(s), {describe(bench.device)}, torch {torch.__version__}")
-    if not tables or "main" in tables:
-        runs = {name: bench.measure(name) for name in names}
-        print_table(["Task", "S+T", "BVCR", "Gain"], ([title(n), *accuracy_cells(runs[n])] for n in names))
-        print_table(
-            [
-                "Task",
-                "Calibration error",
-                "Kept at 0.9",
-                "Right, of those",
-                "Estimated intervals",
-                "Cover the truth",
-            ],
-            ([title(name), *confidence_cells(runs[name])] for name in names),
-        )
-    if not tables or "zero-shot" in tables:
-        pairs = {title(name, with_shots=False): name for name in names}
-        print_table(
-            ["Task", "Source only", "BVCR", "Gain"],
-            ([pair, *accuracy_cells(bench.measure(name, no_labels=True))] for pair, name in pairs.items()),
-        )
-    if not tables or "hard" in tables:
-        print_table(
-            ["Gain over S+T", *map(title, names)],
-            (
-                [label, *(gain(bench.measure(name, case=case)) for name in names)]
-                for label, case in HARD_CASES.items()
-            ),
-        )
+    """DATA holds office31/, pacs/, real/ and splits/office/."""
+    choices, chosen = gather_choices(config, flags), choose_device(device, Reporter())
+    names, tables = list(tasks or EIGHT), tables or (*TITLES, "lists")
+    click.echo(f"{choices}, {seeds} seed(s), {describe(chosen)}, torch {torch.__version__}")
+    measured = Tables(seeds)
+    found: dict[str, dict[str, list[float]]] = {x: defaultdict(list) for x in TITLES if x in tables}
+    for name in names if found else ():
+        with open_task(data, EIGHT[name], choices, chosen) as bench:
+            for table, rows in found.items():
+                for row, figure in getattr(measured, table)(bench):
+                    rows[row].append(figure)
+                    click.echo(f"{name}, {row}: {figure:.1f}", err=True)
+    for table, rows in found.items():
+        print_table(TITLES[table], names, rows)
+    if "ablations" in found and len(names) > 1:
+        click.echo(f"\nEach task with the row best on the rest: {left_out_accuracy(found['ablations']):.1f}")
+    if measured.intervals:
+        click.echo("\n| Case | Runs | With an estimate | Whose interval holds the truth |\n|---|---|---|---|")
+        every = [x for case in measured.intervals.values() for x in case]
+        for case, held in (measured.intervals | {"All": every}).items():
+            click.echo(f"| {case} | {len(held)} | {len(held) - held.count(None)} | {held.count(True)} |")
+    if "lists" in tables:
+        standard_lists(data, choices, chosen, seeds)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from bvcr.train.data.task import Task
@@ -43,6 +44,15 @@ def missing_classes(materials: Materials) -> Task:
     return materials.with_pool([path for path, label in materials.labels.items() if label in present])
 
 
+def one_class_fills(materials: Materials, share: float) -> Task:
+    counts = Counter(materials.labels.values())
+    filler = materials.rng.choice([label for label, _ in counts.most_common(max(2, len(counts) // 2))])
+    own, others = (
+        [x for x, y in materials.labels.items() if (y == filler) == inside] for inside in (True, False)
+    )
+    return materials.with_pool(own + materials.rng.sample(others, round(len(own) * (1 - share) / share)))
+
+
 def tiny_pool(materials: Materials) -> Task:
     return materials.with_pool(materials.rng.sample(sorted(materials.labels), 50))
 
@@ -69,6 +79,8 @@ def wrong_source_labels(materials: Materials) -> Task:
 HARD_CASES: dict[str, Callable[[Materials], Task]] = {
     "10:1 long-tailed pool": long_tail,
     "Pool lacks half the classes": missing_classes,
+    "One class fills 80%": partial(one_class_fills, share=0.8),
+    "One class fills it all": partial(one_class_fills, share=1),
     "Pool of 50 images": tiny_pool,
     "20% unrelated images": unrelated_images,
     "Half the classes unlabelled": unlabelled_classes,

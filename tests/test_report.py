@@ -33,8 +33,8 @@ def test_the_report_shows_the_runs_own_figures_and_names_as_text(page, own_domai
     expect(page.locator("table").first.locator("td").first).to_have_text("red")
     expect(page.locator("td", has_text=HOSTILE_NAME)).to_have_count(1)
     expect(page.locator(".scatter").last.locator("circle")).to_have_count(181)
-    answers = sorted(read_csv(run.path / "predictions.csv"), key=lambda row: float(row["confidence"]))
-    assert page.locator("figure small").first.get_attribute("title") == answers[0]["path"]
+    confidences = {row["path"]: float(row["confidence"]) for row in read_csv(run.predictions_file)}
+    assert confidences[page.locator("figure small").first.get_attribute("title")] == min(confidences.values())
     assert page.locator("img").count() == page.locator("img[src^='data:']").count() == 24
     assert odd.name not in run.report_file.read_text()
     assert [row["step"] for row in read_csv(run.path / "history.csv")] == list("123456")

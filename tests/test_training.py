@@ -244,7 +244,14 @@ def test_a_method_reads_the_settings_that_are_listed_for_it_and_no_others(domain
     monkeypatch.setattr(Settings, "__getattribute__", watched)
     train_tiny(data=domains, method=method, steps=1)
     of_some = {name for entry in METHODS.values() for name in entry.settings}
-    read_by_the_stages = {"pool_batch_size", "pool_statistics", "use_guide"}
+    read_by_the_stages = {
+        "pool_batch_size",
+        "pool_statistics",
+        "use_guide",
+        "teacher",
+        "teacher_weights",
+        "teacher_image_size",
+    }
     assert read & of_some == set(METHODS[method].settings) - read_by_the_stages
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from bvcr import Classifier, Prediction
+from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import picture, text
 from bvcr.parallel import map_ahead
 from bvcr.results import UNCERTAIN_BELOW
@@ -27,11 +28,13 @@ def model_card(classifier: Classifier | None, name: str) -> str:
     facts = classifier.card.provenance
     accuracy, estimate, images = (facts.get(key) for key in ("accuracy", "estimate", "images"))
     quality = "accuracy not known"
-    if accuracy is not None:
+    if accuracy is not None and (images or {}).get("scored", 0) >= FEWEST_TO_SCORE:
         quality = f"{accuracy:.1f}% right on held-out images"
         quality += f" ({facts['baseline_accuracy']:.1f}% from the labels alone)"
     elif estimate:
-        quality = "estimated accuracy {accuracy:.0f}% ({low:.0f} to {high:.0f})".format(**estimate)
+        quality = "estimated accuracy {accuracy:.0f}% ({low:.0f} to {high:.0f}, from {images} labels)".format(
+            **estimate
+        )
     lines = {"Classes": ", ".join(classifier.classes)}
     if images:
         lines["Data"] = "{source} source, {labeled} labelled target and {pool} unlabelled images".format(

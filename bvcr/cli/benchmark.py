@@ -12,6 +12,8 @@ from bvcr.cli.common import (
     once,
     recipe_option,
     require_extra,
+    teacher_option,
+    teacher_weights_option,
     weights_option,
 )
 from bvcr.errors import BvcrError
@@ -41,6 +43,8 @@ from bvcr.errors import BvcrError
 @click.option("--splits", metavar="DIR", help="A folder of standard SSDA lists.")
 @recipe_option
 @weights_option
+@teacher_option
+@teacher_weights_option
 @click.option("--image-size", type=int)
 @click.option("--steps", type=int)
 @config_option

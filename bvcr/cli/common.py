@@ -51,6 +51,14 @@ recipe_option = click.option("--recipe", type=click.Choice(["fast", "tune", "pap
 weights_option = click.option(
     "--weights", metavar="FILE", help="The backbone's weights, instead of a download."
 )
+teacher_option = click.option(
+    "--teacher",
+    metavar="NAME|self",
+    help="The backbone that labels the pool. Default: siglip2-b, or self with --weights.",
+)
+teacher_weights_option = click.option(
+    "--teacher-weights", metavar="FILE", help="The teacher's weights, instead of a download."
+)
 model_option = click.option(
     "--model",
     type=click.Path(path_type=Path),

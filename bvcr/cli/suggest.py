@@ -11,6 +11,8 @@ from bvcr.cli.common import (
     new_class_option,
     once,
     require_extra,
+    teacher_option,
+    teacher_weights_option,
     weights_option,
 )
 
@@ -36,8 +38,10 @@ from bvcr.cli.common import (
     help="If it exists, it is added to.",
 )
 @new_class_option
-@click.option("--backbone", metavar="NAME", help="Default: dinov2-s.")
+@click.option("--backbone", metavar="NAME", help="Default: siglip2-b.")
 @weights_option
+@teacher_option
+@teacher_weights_option
 @click.option("--image-size", type=int, help="Default: 224.")
 @click.option("--seed", type=int, help="Default: 123.")
 @config_option

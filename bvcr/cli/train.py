@@ -12,6 +12,8 @@ from bvcr.cli.common import (
     once,
     recipe_option,
     require_extra,
+    teacher_option,
+    teacher_weights_option,
     weights_option,
 )
 from bvcr.train.config.methods import METHODS
@@ -60,8 +62,12 @@ from bvcr.train.config.methods import METHODS
     type=click.Choice(list(METHODS)),
     help="Default: bvcr. st trains on the labels alone.",
 )
-@click.option("--backbone", metavar="NAME", help="dinov2-s, resnet34, vgg16, alexnet or any timm model.")
+@click.option(
+    "--backbone", metavar="NAME", help="siglip2-b, dinov2-s, resnet34, vgg16, alexnet or any timm model."
+)
 @weights_option
+@teacher_option
+@teacher_weights_option
 @click.option("--image-size", type=int, help="Default: 224.")
 @click.option("--steps", type=int, help="Default: set by the recipe.")
 @click.option("--seed", type=int, help="Default: 123.")

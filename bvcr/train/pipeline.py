@@ -10,6 +10,7 @@ from bvcr.train.accel import ranks
 from bvcr.train.accel.devices import choose_device, describe, explained_out_of_memory, own_torch_state
 from bvcr.train.config.choices import gather_choices
 from bvcr.train.data.request import StrPath, StrPaths, as_list
+from bvcr.train.judge.scoring import measure, without_near_copies
 from bvcr.train.judge.stage import judge
 from bvcr.train.prepare import prepare
 from bvcr.train.refine.sampler import schedule
@@ -18,7 +19,7 @@ from bvcr.train.runs import messages
 from bvcr.train.runs.folder import Run
 from bvcr.train.runs.order import Order, place_order
 from bvcr.train.runs.report import ensure_report
-from bvcr.train.runs.writing import measure, opened_run, write_results
+from bvcr.train.runs.writing import opened_run, write_results
 from bvcr.train.teachers.stage import teach
 
 
@@ -70,7 +71,7 @@ def _run(order: Order, device: torch.device, reporter: Reporter) -> Run:
     started = time.monotonic()
     with (
         prepare(order.data, order.settings, device, reporter) as (prepared, held_out),
-        opened_run(order, prepared, held_out, reporter) as run,
+        opened_run(order, prepared, reporter) as run,
     ):
         steps, _ = schedule(prepared.settings, prepared.rows)
         reporter.say(
@@ -81,6 +82,8 @@ def _run(order: Order, device: torch.device, reporter: Reporter) -> Run:
         refined = refine(prepared, teacher, run.checkpoint_file, reporter)
         judgement = judge(prepared, teacher, refined.model, reporter)
 
-        metrics = measure(order.data, prepared, refined, judgement, held_out, time.monotonic() - started)
-        ranks.from_first(lambda: write_results(run, prepared, refined, judgement, metrics))
+        scored = without_near_copies(prepared, teacher, held_out)
+        metrics = measure(prepared, teacher, refined, judgement, scored)
+        metrics.update({"sample": order.data.is_sample, "seconds": round(time.monotonic() - started, 1)})
+        ranks.from_first(lambda: write_results(run, prepared, refined, judgement, scored, metrics))
     return run

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.train.config.settings import ModelSettings, Settings
+from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.listing import list_files
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.rows import Rows
 from bvcr.train.data.task import Task, in_two_classes, split
 from bvcr.train.features.bank import FeatureBank, FeatureKey, Features
 from bvcr.train.features.feeds import CachedFeed, Feed, LiveFeed, feature_feed
+from bvcr.train.features.names import name_features
 from bvcr.train.models.backbones import Backbone, load_backbone
 from bvcr.train.runs import messages
 from bvcr.train.teachers.logistic import Linear, fit_source_and_target
@@ -27,6 +29,12 @@ _MAX_TOKEN_BYTES = 4 * 1024**3
 
 def model_key(settings: ModelSettings) -> FeatureKey:
     return FeatureKey(settings.backbone, settings.weights, settings.image_size)
+
+
+def teacher_key(settings: Settings) -> FeatureKey:
+    if settings.teacher == "self" or not takes_teacher(settings):
+        return model_key(settings)
+    return FeatureKey(settings.teacher, settings.teacher_weights, settings.teacher_image_size)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Prepared:
     """The deployed model's, as it was pretrained."""
     bank: FeatureBank
     teacher_key: FeatureKey
+    reporter: Reporter
 
     @cached_property
     def rows(self) -> Rows:
@@ -66,6 +75,10 @@ class Prepared:
         if self.teacher_key == model_key(self.settings):
             return self.features
         return self.bank.features(self.teacher_key, self.task.paths)
+
+    @cached_property
+    def name_features(self) -> Tensor | None:
+        return name_features(self.teacher_key, self.task.classes, self.reporter)
 
     @cached_property
     def baseline(self) -> Linear:
@@ -103,10 +116,7 @@ def prepare(
     """
     listing = list_files(request, settings, reporter, labels)
     paths, key = [*listing.paths, *also_read], model_key(settings)
-    reporter.say(f"Loading {key.backbone}, from {key.weights or 'the model hub or its local cache'}.")
-    backbone = load_backbone(
-        key.backbone, key.image_size, settings.tuned_blocks, pretrained=True, weights=key.weights
-    )
+    backbone = _load(key, settings.tuned_blocks, reporter)
     if _token_bytes(backbone, settings) * len(paths) > _MAX_TOKEN_BYTES:
         reporter.say("Too many images to cache their tokens, so views are drawn afresh at each step.")
         settings = dataclasses.replace(settings, cached_views=0)
@@ -120,6 +130,8 @@ def prepare(
             bank.add_pixels(key.image_size)
         elif settings.tuned_blocks:
             bank.add_tokens(key, backbone, settings.cached_views)
+        if (teaching := teacher_key(settings)) != key:
+            bank.add_features(teaching, _load(teaching, 0, reporter, "teacher-"), strong_views=0)
         bank.scan(paths)
 
         digests, failures = bank.store.digests, bank.store.failures
@@ -128,7 +140,19 @@ def prepare(
         if twice := in_two_classes(listing, digests):
             reporter.say(messages.in_two_classes(twice))
         task, held_out = split(listing, digests, settings.seed)
-        yield Prepared(settings, task, device, backbone, bank, teacher_key=key), held_out
+        yield Prepared(settings, task, device, backbone, bank, teaching, reporter), held_out
+
+
+def _load(key: FeatureKey, tuned_blocks: int | str, reporter: Reporter, role: str = "") -> Backbone:
+    reporter.say(f"Loading {key.backbone}, from {key.weights or 'the model hub or its local cache'}.")
+    return load_backbone(
+        key.backbone,
+        key.image_size,
+        tuned_blocks,
+        pretrained=True,
+        weights=key.weights,
+        flag=f"--{role}weights",
+    )
 
 
 @torch.no_grad()

@@ -14,16 +14,17 @@ def _pack(weight: Tensor) -> Tensor:
 
 
 def _linear(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+    bias = None if bias is None else bias.to(packed.dtype)
+    return torch.ops.mkldnn._linear_pointwise(inputs.to(packed.dtype), packed, bias, "none", [], "").float()
 
 
-def _helps() -> bool:
+def _helps(dtype: torch.dtype) -> bool:
     """The operators are private, so any release of torch may drop or change them."""
     if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_f")):
         return False
-    inputs, weight, bias = torch.arange(12.0).view(1, 3, 4), torch.arange(8.0).view(2, 4), torch.ones(2)
+    inputs, weight, bias = torch.arange(12.0).view(1, 3, 4) % 5, torch.arange(8.0).view(2, 4), torch.ones(2)
     try:
-        return torch.allclose(_linear(inputs, _pack(weight), bias), F.linear(inputs, weight, bias))
+        return torch.allclose(_linear(inputs, _pack(weight.to(dtype)), bias), F.linear(inputs, weight, bias))
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -31,11 +32,12 @@ def _helps() -> bool:
 class FastLinears(TorchFunctionMode):
     """Inside it, `network` gives its fp32 outputs sooner, with no gradients. Weights must not change."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+        """The products are taken in `dtype`, and all else stays in fp32."""
         super().__init__()
         self._packed = {
-            layer.weight: _pack(layer.weight)
-            for layer in (network.modules() if _helps() else ())
+            layer.weight: _pack(layer.weight.to(dtype))
+            for layer in (network.modules() if _helps(dtype) else ())
             if isinstance(layer, nn.Linear) and layer.weight.is_cpu
         }
 

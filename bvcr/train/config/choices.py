@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from bvcr.errors import UsageError
-from bvcr.train.config.recipes import RECIPES, for_cmsda
+from bvcr.train.config.recipes import RECIPES, SMALL_BACKBONE, for_cmsda
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.names import near_miss
 from bvcr.train.models.backbones import canonical_name
@@ -23,8 +23,9 @@ def read_config(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"Cannot read the settings in {file}: {error}") from error
-    if isinstance(choices.get("weights"), str):
-        choices["weights"] = file.parent / Path(choices["weights"]).expanduser()
+    for name in ("weights", "teacher_weights"):
+        if isinstance(choices.get(name), str):
+            choices[name] = file.parent / Path(choices[name]).expanduser()
     return choices
 
 
@@ -42,6 +43,9 @@ def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:
     if recipe not in RECIPES:
         raise UsageError(f"Unknown recipe '{recipe}': use {', '.join(RECIPES)}.")
     base = RECIPES[recipe](device)
+    if choices.get("weights") and base.warm_start:  # A command that gives its weights stays offline.
+        teacher = base.teacher if choices.get("teacher_weights") else "self"
+        base = dataclasses.replace(base, backbone=SMALL_BACKBONE, teacher=teacher)
     return override(for_cmsda(base) if choices.get("method") == "cmsda" else base, choices)
 
 
@@ -59,5 +63,21 @@ def override(base: Settings, choices: Mapping[str, Any]) -> Settings:
         problem = error.errors()[0]
         name = f" {problem['loc'][0]} = {problem['input']!r}" if problem["loc"] else "s"
         raise UsageError(f"Wrong setting{name}: {problem['msg']}.") from error
-    weights = settings.weights.expanduser().absolute() if settings.weights else None
-    return dataclasses.replace(settings, backbone=canonical_name(settings.backbone), weights=weights)
+    weights, teacher_weights = (
+        x and x.expanduser().absolute() for x in (settings.weights, settings.teacher_weights)
+    )
+    backbone, teacher = canonical_name(settings.backbone), canonical_name(settings.teacher)
+    if teacher == backbone and not weights:  # One file then serves both.
+        weights = teacher_weights
+    same = (teacher, teacher_weights or weights, settings.teacher_image_size) == (
+        backbone,
+        weights,
+        settings.image_size,
+    )
+    return dataclasses.replace(
+        settings,
+        backbone=backbone,
+        weights=weights,
+        teacher="self" if same else teacher,
+        teacher_weights=teacher_weights or (weights if teacher == backbone else None),
+    )

@@ -12,7 +12,7 @@ class Entry(NamedTuple):
 
 _ALL_BUT_CMSDA = ("labelled_augmentation", "pool_statistics")
 _PSEUDO_LABELS = ("pool_batch_size", "threshold")
-_TAUGHT = ("use_guide", "guide_weight")
+_TAUGHT = ("use_guide", "guide_weight", "teacher", "teacher_weights", "teacher_image_size")
 _BVCR = ("intra_weight", "inter_weight", "teaching", "final_temperature", "distribution_alignment")
 _CMSDA = ("contrastive_weight", "contrastive_temperature", "mixing", "mix_alpha", "ema_decay")
 

@@ -5,12 +5,16 @@ from collections.abc import Callable
 
 from bvcr.train.config.settings import Settings
 
+SMALL_BACKBONE = "dinov2-s"
+
 
 def fast(device: str) -> Settings:
     """Two linear heads on a frozen backbone."""
     return Settings(
         recipe="fast",
-        backbone="dinov2-s",
+        backbone="siglip2-b",
+        teacher="siglip2-b",
+        source_per_class=50,
         tuned_blocks=0,
         warm_start=True,
         cached_views=1,
@@ -31,6 +35,7 @@ def tune(device: str) -> Settings:
     return dataclasses.replace(
         fast(device),
         recipe="tune",
+        backbone=SMALL_BACKBONE,
         tuned_blocks=3,
         cached_views=0 if device == "cuda" else 2,
         steps=90,

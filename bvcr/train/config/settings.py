@@ -21,6 +21,8 @@ class DataSettings:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 123
     new_classes: tuple[str, ...] = ()
     """Names that look like a mistake, and are classes."""
+    source_per_class: Count | Literal["all"] = "all"
+    """The most images that are read from one class of one source."""
     select_on_validation: bool = False
     """Where there are validation images, keep the epoch that does best on them and not the last."""
     validation_shots: Annotated[int, Field(ge=0)] = 0
@@ -43,6 +45,10 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)
 class TeacherSettings:
+    teacher: str = "self"
+    """The backbone whose features label the pool."""
+    teacher_weights: Path | None = None
+    teacher_image_size: Annotated[int, Field(ge=16, le=1024)] = 224
     use_guide: bool = True
     """Whether a teacher labels the pool for BVCR and CMSDA. Otherwise they start from S+T."""
     guide_weight: Share = 0.5

@@ -8,9 +8,11 @@ def unused_settings(settings: Settings) -> dict[str, str]:
     """Each with the reason."""
     no_consistency = settings.method == "bvcr" and not (settings.intra_weight or settings.inter_weight)
     pseudo_labels = ("threshold", "pool_batch_size", "guide_weight", "final_temperature")
+    teacher = ("teacher", "teacher_weights", "teacher_image_size")
     causes = [
-        (not settings.warm_start, "warm_start is false", ("use_guide", "guide_weight")),
-        (not settings.use_guide, "use_guide is false", ("guide_weight",)),
+        (settings.teacher == "self", "the backbone teaches itself", teacher[1:]),
+        (not settings.warm_start, "warm_start is false", ("use_guide", "guide_weight", *teacher)),
+        (not settings.use_guide, "use_guide is false", ("guide_weight", *teacher)),
         (settings.tuned_blocks == 0, "the backbone is frozen", ("learning_rate",)),
         (settings.tuned_blocks != "all", "no batch normalisation is trained", ("pool_statistics",)),
         (settings.steps is not None, "steps is set", ("epochs",)),

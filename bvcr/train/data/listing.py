@@ -1,5 +1,6 @@
 """Which files a run is given, and their classes, before any of them is decoded."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -73,7 +74,7 @@ def list_files(
 
     taken = {os.path.realpath(path) for path in [*source, *labelled]}
     return Listing(
-        source=source,
+        source=lister.sample_of(source, settings.source_per_class),
         labelled=labelled,
         target={
             path: classes[name] if name else None
@@ -98,6 +99,7 @@ class _Lister:
         self._request, self.names, self._reporter = request, names, reporter
         self._lists = StandardLists(request.splits) if request.splits else None
         self.others: list[str] = []
+        self._places: dict[str, Path] = {}
 
     def source(self) -> dict[str, str]:
         places = self._request.sources
@@ -119,10 +121,29 @@ class _Lister:
                     if self._lists
                     else read_label_file(place, self._request.targets, is_source=True)
                 )
+            self._places |= dict.fromkeys(found, place)
             _join(source, self.classes_of(found, str(place), typed=place.is_file(), is_source=True), place)
         if not source:
             raise BvcrError(f"{', '.join(map(str, places))} has no image with a class.")
         return source
+
+    def sample_of(self, source: dict[str, str], per_class: int | str) -> dict[str, str]:
+        """By a hash of each file's name, so that neither a move nor a seed changes it."""
+        if isinstance(per_class, str):
+            return source
+        counts: Counter[tuple[str, Path]] = Counter()
+        kept = set()
+        for path in sorted(
+            source, key=lambda path: hashlib.sha256(os.fsencode(os.path.basename(path))).digest()
+        ):
+            counts[group := (source[path], self._places[path])] += 1
+            if counts[group] <= per_class:
+                kept.add(path)
+        if len(kept) < len(source):
+            self._reporter.say(
+                f"Using {len(kept)} of {len(source)} source images, as source_per_class is {per_class}."
+            )
+        return {path: name for path, name in source.items() if path in kept}
 
     def target(self) -> tuple[dict[str, str], dict[str, str], dict[str, str | None]]:
         """The standard lists' labelled and validation images, and each other image with its folder's name."""

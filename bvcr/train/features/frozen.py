@@ -12,13 +12,16 @@ from torch.nn import functional as F
 from bvcr.console import Reporter
 from bvcr.parallel import map_ahead
 from bvcr.train.accel import ranks
-from bvcr.train.accel.devices import forward_batch_size, one_batch_per_core, upload
+from bvcr.train.accel.devices import forward_batch_size, one_batch_per_core, training_dtype, upload
 from bvcr.train.accel.onednn import FastLinears
 from bvcr.train.features.augment import POLICIES, Draws, draw, strong_view
 from bvcr.train.features.cache import TrunkCache
 from bvcr.train.features.image_store import ImageStore
 
 ORIGINAL = "original"
+# The pass of a larger network is most of a run, and worth bf16's rounding where that is faster.
+_LARGE_WEIGHTS = 50_000_000
+_CPU = torch.device("cpu")
 
 
 class CachedViews:
@@ -83,7 +86,8 @@ class CachedViews:
         jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
         if not jobs:
             return
-        linears = FastLinears(self._network.to(device))
+        is_large = sum(weight.numel() for weight in self._network.parameters()) > _LARGE_WEIGHTS
+        linears = FastLinears(self._network.to(device), training_dtype(_CPU) if is_large else torch.float32)
         loaded = (
             (upload(store.pixels(batch, self._size), device), batch, number, linears)
             for batch, number in jobs

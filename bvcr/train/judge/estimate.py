@@ -1,62 +1,73 @@
-"""The accuracy, estimated by cross-validation on the labelled target images."""
-
-import dataclasses
-import math
+"""The model's accuracy on the pool, from the labels that the teacher answered while they were hidden."""
 
 import torch
 from torch import Tensor
 
+from bvcr.intervals import Z_95, wilson_interval
 from bvcr.train.data.rows import Rows
-from bvcr.train.features.bank import Features
+from bvcr.train.judge.calibration import expected_accuracy
 from bvcr.train.judge.metrics import Estimate
-from bvcr.train.teachers.teacher import Teach
+from bvcr.train.teachers.coverage import covered_share
+from bvcr.train.teachers.evidence import enough_to_reach_every_class
+from bvcr.train.teachers.teacher import Teacher
 
-_FOLDS = 3
-_LARGEST_FOLD_POOL = 4000
-_Z_95 = 1.96
-_MOST_ERRORS_PER_UNCERTAINTY = 2  # Past this the model is wrong while sure, which is no rarer in the pool.
+_FEWEST_LABELS = 6
+_MOST_UNSEEN = 1 / 3
+_CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
+_DISAGREEMENT_MARGIN = 0.25
 
 
-def wilson_estimate(right: float, total: int) -> Estimate:
-    share, pull = right / total, _Z_95**2 / total
-    centre = (share + pull / 2) / (1 + pull)
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    low, high = max(0, centre - margin), min(1, centre + margin)
+def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, answers: Tensor) -> Estimate | str:
+    """For the model's `answers` on the pool, or else the reason that the labels support no figure."""
+    distinct = round(float(teacher.label_votes.sum()))
+    if distinct < _FEWEST_LABELS:
+        return f"it takes {_FEWEST_LABELS} target labels, not counting near-copies, and there are {distinct}"
+    pool, hidden, labels = (
+        teacher.probabilities[rows.pool],
+        teacher.probabilities[rows.labelled],
+        rows.labels[rows.labelled],
+    )
+    shares = pool.argmax(dim=1).bincount(minlength=rows.classes) / len(pool)
+    votes_for = labels.bincount(teacher.label_votes, minlength=rows.classes)
+    # The teacher may overlook a class that has no label, so its word on that is not taken alone.
+    if_even = float((votes_for == 0).float().mean()) * (1 - enough_to_reach_every_class(rows))
+    unlabelled = max(float(shares[votes_for == 0].sum()), if_even)
+    if unlabelled > _MOST_UNSEEN:
+        return f"{unlabelled:.0%} of the pool may be in classes that have no label"
+    unlike = 1 - len(teacher.related) / len(pool)
+    covered, error = covered_share(features, rows, teacher.label_votes == 1) or (1, 0)
+    if covered + Z_95 * error < 1:
+        unlike = max(unlike, 1 - covered - unlabelled)
+    if unlabelled + unlike > _MOST_UNSEEN:
+        return f"about {unlabelled + unlike:.0%} of the pool is unlike the labelled images"
+
+    # Each class counts by its share of the pool, however many labels it has.
+    weights = teacher.label_votes * (shares + 1 / len(pool))[labels] / votes_for[labels]
+    weights /= weights.sum()
+    count = float(1 / (weights.square() / teacher.label_votes).sum())
+    confidence, guesses = hidden.max(dim=1)
+    pool_confidence = float(pool.amax(dim=1).mean())
+    # The labels say how far the confidence is off, which holds also where they are harder or easier.
+    surplus = (
+        float(weights @ ((guesses == labels).float() - confidence)) * count / (count + _CONFIDENCE_VOTES)
+    )
+    ceiling = (count + _CONFIDENCE_VOTES * pool_confidence) / (count + _CONFIDENCE_VOTES)
+    accuracy = min(ceiling, max(0, expected_accuracy(answers, pool) + surplus))
+    plain = min(
+        1, max(0, accuracy + float(weights @ confidence) - pool_confidence)
+    )  # With no such correction.
+    low, high = (
+        wilson_interval(min(accuracy, plain), count)[0],
+        wilson_interval(max(accuracy, plain), count)[1],
+    )
+    margin = _DISAGREEMENT_MARGIN * float(torch.ne(answers, pool.argmax(dim=1)).float().mean())
     return Estimate(
-        accuracy=round(100 * share, 1), low=round(100 * low, 1), high=round(100 * high, 1), images=total
+        accuracy=_percent(accuracy * (1 - unlike)),
+        low=_percent(low * (1 - unlabelled - unlike) - margin),
+        high=_percent(high + (1 - high) * unlabelled + margin if max(accuracy, plain) < ceiling else 1),
+        images=distinct,
     )
 
 
-def cross_validate(teach: Teach, features: Features, rows: Rows, seed: int) -> Estimate | None:
-    """Hide each third of the labelled target in the pool, and see if the teacher finds its labels."""
-    if len(rows.labelled) < _FOLDS:
-        return None
-    order = torch.randperm(len(rows.labelled), generator=torch.Generator().manual_seed(seed))
-    shuffled = rows.labelled[order]
-    by_class = shuffled[rows.labels[shuffled].argsort(stable=True)]
-    wrong, uncertainties, pool_uncertainties = 0, [], []
-    for fold in range(_FOLDS):
-        hidden = by_class[fold::_FOLDS]
-        fold_rows = dataclasses.replace(
-            rows,
-            labelled=by_class[~torch.isin(by_class, hidden)],
-            pool=torch.cat([rows.pool[:_LARGEST_FOLD_POOL], hidden]),  # In content order, so a fair sample.
-            labels=rows.labels.index_fill(0, hidden, -1),
-        )
-        confidence, answers = teach(features, fold_rows).probabilities.max(dim=1)
-        wrong += int((answers[hidden] != rows.labels[hidden]).sum())
-        uncertainties.append(1 - confidence[hidden])
-        pool_uncertainties.append(1 - confidence[rows.pool[:_LARGEST_FOLD_POOL]])
-    error = pool_error(wrong / len(by_class), torch.cat(uncertainties), torch.cat(pool_uncertainties))
-    return wilson_estimate((1 - error) * len(by_class), len(by_class))
-
-
-def pool_error(labelled_error: float, labelled_uncertainties: Tensor, pool_uncertainties: Tensor) -> float:
-    """Lower than the labelled images' error only if they were picked for being hard, as suggestions are."""
-    uncertainty, excess = (
-        float(labelled_uncertainties.mean()),
-        float(labelled_uncertainties.mean() - pool_uncertainties.mean()),
-    )
-    if not excess > _Z_95 * float(pool_uncertainties.std()) / math.sqrt(len(labelled_uncertainties)):
-        return labelled_error
-    return labelled_error - excess * min(labelled_error / uncertainty, _MOST_ERRORS_PER_UNCERTAINTY)
+def _percent(share: float) -> float:
+    return round(100 * min(1, max(0, share)), 1)

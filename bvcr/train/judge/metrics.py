@@ -27,16 +27,22 @@ class ImageCounts(TypedDict):
     skipped: int
 
 
-class Scores(TypedDict):
-    """In percent, on the held-out labels. None where there are none."""
+class Teaching(TypedDict):
+    backbone: str
+    trust: float
+    names_weight: float | None
+    accuracy: float | None
 
+
+class Metrics(TypedDict):
     accuracy: float | None
     baseline_accuracy: float | None
     calibration_error: float | None
-
-
-class Metrics(Scores):
     estimate: Estimate | None
+    no_estimate: NotRequired[str | None]
+    teacher: NotRequired[Teaching | None]
+    unlabelled_classes: NotRequired[list[str]]
+    unanswered_classes: NotRequired[list[str]]
     selected: NotRequired[Selected | None]
     images: ImageCounts
     sample: bool

@@ -1,13 +1,17 @@
 """Scoring a finished model. The only place that reads held-out labels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor
 
+from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.task import Task
-from bvcr.train.judge.metrics import Scores
+from bvcr.train.judge.metrics import Metrics, Teaching
 from bvcr.train.judge.stage import Judgement
+from bvcr.train.prepare import Prepared
+from bvcr.train.refine.stage import Refined
+from bvcr.train.teachers.teacher import Teacher
 
 _CALIBRATION_BINS = 15
 
@@ -30,13 +34,68 @@ def scored_rows(task: Task, held_out: Mapping[str, int]) -> tuple[list[int], Ten
     return positions, torch.tensor([held_out[task.pool[position]] for position in positions])
 
 
-def score(judgement: Judgement, task: Task, held_out: Mapping[str, int]) -> Scores:
-    positions, labels = scored_rows(task, held_out)
-    if not positions:
-        return Scores(accuracy=None, baseline_accuracy=None, calibration_error=None)
-    probabilities = judgement.probabilities[positions]
-    return Scores(
-        accuracy=round(accuracy(probabilities, labels), 2),
-        baseline_accuracy=round(accuracy(judgement.baseline_probabilities[positions], labels), 2),
-        calibration_error=round(calibration_error(probabilities, labels), 2),
+def without_near_copies(
+    prepared: Prepared, teacher: Teacher | None, held_out: Mapping[str, int]
+) -> dict[str, int]:
+    """Less the copies and neighbouring frames of labelled target images."""
+    rows = prepared.rows
+    if teacher is None or not len(rows.labelled):
+        return dict(held_out)
+    features = prepared.teacher_features.original
+    nearest = torch.cat(
+        [(part @ features[rows.labelled].T).amax(dim=1) for part in features[rows.pool].split(1024)]
     )
+    apart = dict(zip(prepared.task.pool, (1 - nearest >= teacher.copy_radius).tolist(), strict=True))
+    return {path: label for path, label in held_out.items() if apart.get(path)}
+
+
+def measure(
+    prepared: Prepared,
+    teacher: Teacher | None,
+    refined: Refined,
+    judgement: Judgement,
+    held_out: Mapping[str, int],
+) -> Metrics:
+    """`sample` and `seconds` are the caller's to set."""
+    task, estimate = prepared.task, judgement.estimate
+    positions, labels = scored_rows(task, held_out)
+
+    def scored(figure: Callable[[Tensor, Tensor], float], probabilities: Tensor) -> float | None:
+        return round(figure(probabilities[positions], labels), 2) if positions else None
+
+    def classes_without(present: Iterable[int]) -> list[str]:
+        return [task.classes[label] for label in sorted(set(range(len(task.classes))).difference(present))]
+
+    teaching = None
+    if teacher and takes_teacher(prepared.settings):
+        teaching = Teaching(
+            backbone=prepared.teacher_key.backbone,
+            trust=round(teacher.trust, 2),
+            names_weight=teacher.names_weight and round(teacher.names_weight, 2),
+            accuracy=scored(accuracy, teacher.probabilities[prepared.rows.pool]),
+        )
+    return {
+        "accuracy": scored(accuracy, judgement.probabilities),
+        "baseline_accuracy": scored(accuracy, judgement.baseline_probabilities),
+        "calibration_error": scored(calibration_error, judgement.probabilities),
+        "estimate": None if isinstance(estimate, str) else estimate,
+        "no_estimate": estimate if isinstance(estimate, str) else None,
+        "teacher": teaching,
+        "unlabelled_classes": classes_without(task.labelled.values()),
+        "unanswered_classes": classes_without(judgement.probabilities.argmax(dim=1).tolist()),
+        "selected": refined.selected,
+        "images": {
+            "source": len(task.source),
+            "labeled": len(task.labelled),
+            "validation": len(task.validation),
+            "pool": len(task.pool),
+            "scored": len(positions),
+            "unrelated": len(task.pool) - len(teacher.related) if teacher and teaching else 0,
+            "skipped": len(prepared.bank.store.failures),
+        },
+        "sample": False,
+        "device": prepared.device.type,
+        "precision": str(refined.precision).removeprefix("torch."),
+        "steps": len(refined.history.values),
+        "seconds": 0,
+    }

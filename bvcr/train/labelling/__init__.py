@@ -20,11 +20,14 @@ from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, StrPath
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.prepare import prepare
 from bvcr.train.runs.folder import Run
-from bvcr.train.teachers.stage import choose_teacher
+from bvcr.train.teachers.guide import guide
 
 GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
 # What of a run's settings decides its frozen features and its classes.
-_KEPT_SETTINGS = ("backbone", "weights", "image_size", "new_classes", "seed")
+_KEPT_SETTINGS = (
+    *("backbone", "weights", "image_size", "teacher", "teacher_weights", "teacher_image_size"),
+    *("new_classes", "seed", "source_per_class"),
+)
 
 
 def suggest(
@@ -96,7 +99,7 @@ def _pick(
     request = dataclasses.replace(request, shots=0, labeled=())
     with prepare(request, settings, device, reporter, labels=labels) as (prepared, _):
         task, digests, features = prepared.task, prepared.bank.store.digests, prepared.teacher_features
-    teacher = choose_teacher(settings)(features, prepared.rows)
+        teacher = guide(features.original, prepared.name_features, prepared.rows)
 
     # No image is offered twice, under any name.
     taken = {

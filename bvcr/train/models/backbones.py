@@ -17,9 +17,12 @@ from torch import Tensor, nn
 from bvcr.errors import BvcrError, UsageError
 from bvcr.logs import only_errors_from
 from bvcr.train.data.names import near_miss
+from bvcr.train.models import siglip
 
 # The weights that the paper used. timm's bare "resnet34" has newer ones.
 _ALIASES = {
+    "siglip2-b": siglip.NAME,
+    "vit-b-16-siglip2": siglip.NAME,
     "dinov2-s": "vit_small_patch14_dinov2.lvd142m",
     "resnet34": "resnet34.tv_in1k",
     "resnet-34": "resnet34.tv_in1k",
@@ -97,12 +100,18 @@ def canonical_name(name: str) -> str:
 
 
 def load_backbone(
-    name: str, image_size: int, tuned_blocks: int | str, *, pretrained: bool, weights: Path | None = None
+    name: str,
+    image_size: int,
+    tuned_blocks: int | str,
+    *,
+    pretrained: bool,
+    weights: Path | None = None,
+    flag: str = "--weights",
 ) -> Backbone:
     """Without `pretrained` the weights are random, for a run's own to be loaded over them."""
     _check_name(name, needs_download=pretrained and not weights)
     if weights and not weights.is_file():
-        raise UsageError(f"--weights: there is no file {weights}.")
+        raise UsageError(f"{flag}: there is no file {weights}.")
     try:
         network = (
             _alexnet(pretrained, weights)
@@ -117,7 +126,7 @@ def load_backbone(
             ) from error
         raise BvcrError(
             f"Cannot get pretrained weights for {name}: {reason}\n"
-            "Check the connection, or download them elsewhere and pass --weights FILE."
+            f"Check the connection, or download them elsewhere and pass {flag} FILE."
         ) from error
 
     config = getattr(network, "pretrained_cfg", {})
@@ -192,7 +201,9 @@ def _timm(name: str, image_size: int, pretrained: bool, weights: Path | None) ->
     # Once downloaded, weights are read from disk: timm alone would call the hub on every run.
     hub_id = config.hf_hub_id if config else None
     file = weights or (try_to_load_from_cache(hub_id, "model.safetensors") if hub_id else None)
-    if isinstance(file, str | Path):
+    if name == siglip.NAME and pretrained and not weights:
+        options["pretrained_cfg_overlay"] = {"state_dict": siglip.image_weights()}
+    elif isinstance(file, str | Path):
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
     if config and config.fixed_input_size:
         options["img_size"] = image_size  # Resamples the position embedding once, here.

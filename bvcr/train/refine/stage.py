@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from bvcr.console import Reporter
-from bvcr.train.config.unused import unused_settings
+from bvcr.train.config.unused import takes_teacher, unused_settings
 from bvcr.train.judge.metrics import Selected
 from bvcr.train.models.loading import build_model
 from bvcr.train.models.model import Model
@@ -32,6 +32,7 @@ class Refined:
 def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, reporter: Reporter) -> Refined:
     """Goes on from `checkpoint`, if that exists."""
     settings, rows = prepared.settings, prepared.rows
+    teacher = teacher if takes_teacher(settings) else None
     features, baseline, feed = prepared.features, prepared.baseline, prepared.feed
     torch.manual_seed(settings.seed)
     model = build_model(prepared.backbone, settings, rows.classes)
@@ -40,9 +41,6 @@ def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, report
     model.branches.to(prepared.device)
     if teacher:
         if not teacher.trust:
-            reporter.say(
-                "The pool is too small to adapt to safely, so the model learns from the labels alone."
-            )
             return Refined(model, History((), steps=0))
         rows = dataclasses.replace(rows, pool=teacher.related)
 

@@ -166,7 +166,8 @@ class Run:
                 data["targets"], data["labeled"] = [data.pop("target")], as_list(data.get("labeled"))
             if version > 2:  # It leaves out the settings that were not read.
                 recipe = RECIPES[fields["settings"]["recipe"]]("cpu")
-                fields["settings"] = dataclasses.asdict(recipe) | fields["settings"]
+                defaults = dataclasses.asdict(recipe) | {"teacher": "self"}
+                fields["settings"] = defaults | fields["settings"]
             return _PLAN.validate_python(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error

@@ -5,10 +5,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.train.config.settings import Settings
+from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.classes import listed
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.task import Task
+from bvcr.train.judge.metrics import Metrics
 from bvcr.train.runs.folder import Run
 
 _SKIPS_SHOWN = 10
@@ -23,6 +26,7 @@ def opening(data: DataRequest, settings: Settings, task: Task, steps: int, devic
         *_classes(task),
         f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, "
         f"{settings.image_size} px, {steps} steps",
+        *([f"Teacher  {settings.teacher}"] if takes_teacher(settings) and settings.teacher != "self" else []),
         f"Device   {device}",
         f"Run      {run.path}",
     ]
@@ -60,26 +64,52 @@ def interrupted(run: Run) -> str:
     return f"Stopped. To go on: {run.resume_command}"
 
 
-def closing(data: DataRequest, run: Run) -> str:
-    lines, metrics = [], run.metrics
-    images, estimate = metrics["images"], metrics["estimate"]
+def verdict(metrics: Metrics) -> list[str]:
+    """What is known of the accuracy."""
+    accuracy, scored, estimate = metrics["accuracy"], metrics["images"]["scored"], metrics["estimate"]
+    if accuracy is not None and scored >= FEWEST_TO_SCORE:
+        return [
+            f"Accuracy {accuracy:.1f}% on {scored} held-out images. "
+            f"From the source and target labels alone (S+T): {metrics['baseline_accuracy']:.1f}%."
+        ]
+    held_out = "There are no held-out labels."
+    if accuracy is not None:
+        held_out = (
+            f"{round(accuracy * scored / 100)} of {scored} held-out image(s) are right: too few to judge by."
+        )
+    if estimate:
+        return [
+            held_out,
+            f"Estimated accuracy {estimate['accuracy']:.0f}% (95% interval {estimate['low']:.0f} to "
+            f"{estimate['high']:.0f}), by cross-validation on {estimate['images']} labelled target images.",
+        ]
+    reason = metrics.get("no_estimate")
+    return [held_out, f"The accuracy is not known{f': {reason}' if reason else ''}."]
+
+
+def remarks(metrics: Metrics) -> list[str]:
+    """What the teacher decided, and which classes need attention."""
+    lines, images = [], metrics["images"]
+    if teacher := metrics.get("teacher"):
+        trust, names = teacher["trust"], teacher["names_weight"]
+        decision = "trusted" if trust >= 0.8 else "partly trusted" if trust >= 0.2 else "not trusted"
+        reason = "" if trust >= 0.8 else ", as it is small or its labels are seldom found when hidden"
+        lines.append(f"The pool's clusters are {decision} ({trust:.0%}){reason}.")
+        if names is not None:
+            lines[-1] += f" The class names count for {names:.0%}, by how well they fit the labels."
     if images["unrelated"]:
         lines.append(
             f"{images['unrelated']} pool image(s) are far from every class: classified, but not learnt from."
         )
-    if metrics["accuracy"] is not None:
-        lines.append(
-            f"Accuracy {metrics['accuracy']:.1f}% on {images['scored']} held-out images. "
-            f"From the source and target labels alone (S+T): {metrics['baseline_accuracy']:.1f}%."
-        )
-    elif estimate:
-        lines.append(
-            f"No held-out labels. Estimated accuracy {estimate['accuracy']:.0f}% "
-            f"(95% interval {estimate['low']:.0f} to {estimate['high']:.0f}), "
-            f"by cross-validation on the {estimate['images']} labelled target images."
-        )
-    else:
-        lines.append("No held-out labels, so the accuracy is not known.")
+    if images["labeled"] and (unlabelled := metrics.get("unlabelled_classes")):
+        lines.append(f"Classes with no target label: {listed(unlabelled, _CLASSES_SHOWN)}")
+    if unanswered := metrics.get("unanswered_classes"):
+        lines.append(f"Classes that are never the answer: {listed(unanswered, _CLASSES_SHOWN)}")
+    return lines
+
+
+def closing(data: DataRequest, run: Run) -> str:
+    lines = [*remarks(run.metrics), *verdict(run.metrics)]
     if data.is_sample:
         lines.append("That figure is for the drawn sample, and says nothing about real images.")
     if run.report_file.exists():  # Format 1 had none, and drawing one can fail.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import torch
 
@@ -10,9 +11,7 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError
 from bvcr.results import Columns, write_file, write_table
 from bvcr.train.accel import ranks
-from bvcr.train.data.request import DataRequest
 from bvcr.train.judge.metrics import Metrics
-from bvcr.train.judge.scoring import score
 from bvcr.train.judge.stage import Judgement
 from bvcr.train.models.tensor_files import write_tensors
 from bvcr.train.prepare import Prepared
@@ -26,9 +25,7 @@ _CHECK_IMAGES = 8
 
 
 @contextmanager
-def opened_run(
-    order: Order, prepared: Prepared, held_out: Mapping[str, int], reporter: Reporter
-) -> Iterator[Run]:
+def opened_run(order: Order, prepared: Prepared, reporter: Reporter) -> Iterator[Run]:
     """A locked folder that holds the plan and the data's tables, and from which a stopped run can go on."""
     plan = Plan(
         data=order.data,
@@ -40,7 +37,7 @@ def opened_run(
         raise BvcrError("This machine's images differ from the first machine's. Copy the same data to each.")
     with ExitStack() as lock:
         run = ranks.from_first(lambda: _claim(order, plan, lock))
-        ranks.from_first(lambda: _write_data(run, prepared, held_out))
+        ranks.from_first(lambda: _write_data(run, prepared))
         try:
             yield run
         except KeyboardInterrupt:
@@ -62,24 +59,29 @@ def _claim(order: Order, plan: Plan, lock: ExitStack) -> Run:
     return run
 
 
-def _write_data(run: Run, prepared: Prepared, held_out: Mapping[str, int]) -> None:
+def _write_labels(file: Path, labels: Mapping[str, int], classes: list[str]) -> None:
+    write_table(file, ("path", "label"), sorted((path, classes[y]) for path, y in labels.items()))
+
+
+def _write_data(run: Run, prepared: Prepared) -> None:
     task = prepared.task
-    tables = {
-        run.labels_file: task.labelled,
-        run.validation_file: task.validation,
-        run.held_out_file: held_out,
-    }
-    for file, labels in tables.items():
-        write_table(file, ("path", "label"), sorted((path, task.classes[y]) for path, y in labels.items()))
+    _write_labels(run.labels_file, task.labelled, task.classes)
+    _write_labels(run.validation_file, task.validation, task.classes)
     write_table(run.skipped_file, ("path", "error"), prepared.bank.store.failures.items())
     # Kept with the run, so that the exporter can check its work after the data has moved.
     write_tensors(run.check_images_file, {"images": prepared.last_pixels(_CHECK_IMAGES)})
 
 
 def write_results(
-    run: Run, prepared: Prepared, refined: Refined, judgement: Judgement, metrics: Metrics
+    run: Run,
+    prepared: Prepared,
+    refined: Refined,
+    judgement: Judgement,
+    held_out: Mapping[str, int],
+    metrics: Metrics,
 ) -> None:
     task = prepared.task
+    _write_labels(run.held_out_file, held_out, task.classes)
     write_tensors(run.weights_file, refined.model.state_dict())
     write_table(run.history_file, ("step", *refined.history.columns), refined.history.summary())
     order = sorted(range(len(task.pool)), key=task.pool.__getitem__)
@@ -89,33 +91,3 @@ def write_results(
     findings = gather_findings(prepared, refined.model, judgement, torch.tensor(order))
     write_tensors(run.findings_file, findings._asdict())
     run.finish(metrics)
-
-
-def measure(
-    data: DataRequest,
-    prepared: Prepared,
-    refined: Refined,
-    judgement: Judgement,
-    held_out: Mapping[str, int],
-    seconds: float,
-) -> Metrics:
-    task = prepared.task
-    return {
-        **score(judgement, task, held_out),
-        "estimate": judgement.estimate,
-        "selected": refined.selected,
-        "images": {
-            "source": len(task.source),
-            "labeled": len(task.labelled),
-            "validation": len(task.validation),
-            "pool": len(task.pool),
-            "scored": len(held_out),
-            "unrelated": judgement.unrelated,
-            "skipped": len(prepared.bank.store.failures),
-        },
-        "sample": data.is_sample,
-        "device": prepared.device.type,
-        "precision": str(refined.precision).removeprefix("torch."),
-        "steps": len(refined.history.values),
-        "seconds": round(seconds, 1),
-    }

@@ -4,16 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_SPREAD = 0.8
 _ROUNDS = 10
 _SIMILARITIES_AT_ONCE = 2**24
 
 
-class LabelPropagation:
+class NeighbourGraph:
     """Each image is joined to its nearest ones by cosine. Memory grows with the edges, not the pairs."""
 
-    def __init__(self, features: Tensor, neighbours: int) -> None:
-        unit = F.normalize(features, dim=1)
+    def __init__(self, points: Tensor, neighbours: int) -> None:
+        unit = F.normalize(points - points.mean(dim=0), dim=1)
         count = len(unit)
         nearest = []
         for block in torch.arange(count).split(max(1, _SIMILARITIES_AT_ONCE // count)):
@@ -29,9 +28,12 @@ class LabelPropagation:
         with torch.sparse.check_sparse_tensor_invariants():  # Torch warns unless it is told yes or no.
             self._matrix = torch.sparse_coo_tensor(edges, weights, (count, count)).coalesce()
 
-    def __call__(self, probabilities: Tensor) -> Tensor:
-        """(images, classes), in and out."""
+    def neighbour_means(self, points: Tensor) -> Tensor:
+        return self._matrix @ points / (self._matrix @ torch.ones(len(points), 1)).clamp(min=1e-6)
+
+    def propagate(self, probabilities: Tensor, reach: float) -> Tensor:
+        """(images, classes), in and out. `reach` is the neighbours' share in each round."""
         spread = probabilities
         for _ in range(_ROUNDS):
-            spread = torch.lerp(probabilities, self._matrix @ spread, _SPREAD)
+            spread = torch.lerp(probabilities, self._matrix @ spread, reach)
         return F.normalize(spread, p=1, dim=1)

@@ -7,8 +7,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bvcr.train.data.rows import Rows
-from bvcr.train.features.bank import Features
-from bvcr.train.teachers.teacher import Teacher
 
 _S_AND_T_PENALTY = 1e-4
 _ITERATIONS = 40
@@ -24,7 +22,10 @@ class Linear(NamedTuple):
 
 
 def fit_linear(features: Tensor, labels: Tensor, weights: Tensor, classes: int, penalty: float) -> Linear:
-    """Minimise the weighted mean cross-entropy plus `penalty` times the squared weights."""
+    """Minimise the weighted mean cross-entropy plus `penalty` times the squared weights.
+
+    `labels` is (images,), or (images, classes) in shares.
+    """
     shares = weights / weights.sum()
     centre = shares @ features  # Changes only the bias, and speeds convergence.
     centred = features - centre
@@ -58,9 +59,3 @@ def fit_source_and_target(features: Tensor, rows: Rows) -> Linear:
     known = torch.cat([rows.source, rows.labelled])
     weights = torch.cat([balanced_weights(rows.labels[part]) for part in (rows.source, rows.labelled)])
     return fit_linear(features[known], rows.labels[known], weights, rows.classes, _S_AND_T_PENALTY)
-
-
-def labels_alone(features: Features, rows: Rows) -> Teacher:
-    """S+T as a teacher, which learns nothing from the pool."""
-    linear = fit_source_and_target(features.original, rows)
-    return Teacher(linear.logits(features.original).softmax(dim=1), rows.pool, trust=0)

@@ -1,16 +1,13 @@
-"""The parts of linear discriminant analysis, with the covariance shrunk toward a sphere."""
+"""Linear discriminant analysis, with the covariance shrunk toward a sphere."""
 
 import torch
 from torch import Tensor
 
-_SHRINKAGE = 0.25
 
-
-def class_means(points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Means, (classes, width), and counts, (classes, 1). A class with no point gets zeros."""
-    counts = torch.bincount(labels, minlength=classes)[:, None]
+def class_means(points: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(classes, width). A class with no point gets zeros."""
     sums = points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points)
-    return sums / counts.clamp(min=1), counts
+    return sums / torch.bincount(labels, minlength=classes)[:, None].clamp(min=1)
 
 
 def within_scatter(points: Tensor, members: Tensor) -> Tensor:
@@ -19,11 +16,24 @@ def within_scatter(points: Tensor, members: Tensor) -> Tensor:
     return points.T @ points - sums.T @ (sums / members.sum(dim=0)[:, None].clamp(min=1e-6))
 
 
-def unit_trace(scatter: Tensor) -> Tensor:
-    return scatter / scatter.trace().clamp(min=1e-12)
+def whiten(points: Tensor, scatter: Tensor, strength: float) -> Tensor:
+    """Discount the directions of large `scatter`. `strength` is 1 less the shrinkage."""
+    sphere = torch.eye(len(scatter))
+    factor = torch.linalg.cholesky(
+        sphere.lerp(scatter * len(scatter) / scatter.trace().clamp(min=1e-4), strength)
+    )
+    return torch.linalg.solve_triangular(factor, points.T, upper=False).T
 
 
-def whitening(scatter: Tensor) -> Tensor:
-    """(width, width): a map after which the directions of large `scatter` count no more than the others."""
-    variances, directions = torch.linalg.eigh(unit_trace(scatter) * len(scatter))
-    return directions * ((1 - _SHRINKAGE) * variances.clamp(min=0) + _SHRINKAGE).rsqrt()
+def discriminant_cosines(points: Tensor, members: Tensor, anchors: Tensor, strength: float) -> Tensor:
+    """(points, classes): each point's cosine to each class's sum of the *other* points, plus its anchor.
+
+    Left in, a point of a small class would mostly confirm itself.
+    """
+    both = whiten(
+        torch.cat([points, members.T @ points + anchors]), within_scatter(points, members), strength
+    )
+    own, sums = both.split([len(points), members.shape[1]])
+    lengths, products = own.square().sum(dim=1, keepdim=True), own @ sums.T
+    others = sums.square().sum(dim=1) - 2 * members * products + members.square() * lengths
+    return (products - members * lengths) / (others * lengths).clamp(min=1e-9).sqrt()

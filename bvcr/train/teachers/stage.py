@@ -1,19 +1,12 @@
 """The second stage: the teacher labels the pool."""
 
-from bvcr.train.config.settings import Settings
-from bvcr.train.config.unused import takes_teacher
 from bvcr.train.prepare import Prepared
 from bvcr.train.teachers.guide import guide
-from bvcr.train.teachers.logistic import labels_alone
-from bvcr.train.teachers.teacher import Teach, Teacher
-
-
-def choose_teacher(settings: Settings) -> Teach:
-    return guide if takes_teacher(settings) else labels_alone
+from bvcr.train.teachers.teacher import Teacher
 
 
 def teach(prepared: Prepared) -> Teacher | None:
-    """None for the baselines and for the paper's recipe, which learn without one."""
-    if not takes_teacher(prepared.settings):
+    """None for the paper's recipe. A baseline does not learn from its teacher, but is judged by it."""
+    if not prepared.settings.warm_start:
         return None
-    return choose_teacher(prepared.settings)(prepared.teacher_features, prepared.rows)
+    return guide(prepared.teacher_features.original, prepared.name_features, prepared.rows)

@@ -1,22 +1,21 @@
-"""What every teacher returns, and all that the later stages know of it."""
+"""All that the later stages know of a teacher."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
-
-from bvcr.train.data.rows import Rows
-from bvcr.train.features.bank import Features
 
 
 @dataclass(frozen=True)
 class Teacher:
     probabilities: Tensor
-    """(images, classes), for every row of the task."""
+    """(images, classes), calibrated. A labelled target image has the answer that it got while hidden."""
     related: Tensor
     """The rows of the pool to learn from. The others seem to belong to no class."""
     trust: float
-    """From 0 to 1: how far its answers may draw a model away from the labels alone."""
-
-
-Teach = Callable[[Features, Rows], Teacher]
+    """From 0 to 1: how far it relied on the pool's clusters, and not on the labels alone."""
+    label_votes: Tensor
+    """(labelled,): 1 for a labelled target image, or its share of 1 among its near-copies."""
+    copy_radius: float
+    """The cosine distance within which two images are near-copies."""
+    names_weight: float | None = None
+    """From 0 to 1. None if the backbone cannot read the class names."""

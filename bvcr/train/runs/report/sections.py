@@ -5,8 +5,10 @@ import os
 import torch
 from torch import Tensor
 
+from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import picture, text
 from bvcr.parallel import map_ahead
+from bvcr.train.runs import messages
 from bvcr.train.runs.report import charts
 from bvcr.train.runs.report.stored import Stored
 from bvcr.train.runs.report.tsne import tsne
@@ -22,7 +24,8 @@ def summary(found: Stored) -> str:
     metrics, estimate = found.metrics, found.metrics["estimate"]
     changed = (found.answers != found.findings.baseline_answers).float().mean()
     tiles = []
-    if metrics["accuracy"] is not None and metrics["baseline_accuracy"] is not None:
+    enough = metrics["images"]["scored"] >= FEWEST_TO_SCORE
+    if enough and metrics["accuracy"] is not None and metrics["baseline_accuracy"] is not None:
         gain = metrics["accuracy"] - metrics["baseline_accuracy"]
         verdict = (
             f"The model is {abs(gain):.1f} points {'below' if gain < 0 else 'above'} the labels alone (S+T)."
@@ -33,13 +36,13 @@ def summary(found: Stored) -> str:
         )
         tiles.append((f"{metrics['baseline_accuracy']:.1f}%", "for S+T on the frozen backbone"))
     else:
-        known = "estimated from the labelled images" if estimate else "not known"
-        verdict = f'<p class="verdict">There are no held-out labels, so the accuracy is {known}.</p>'
+        verdict = f'<p class="verdict">{text(" ".join(messages.verdict(metrics)))}</p>'
         if estimate:
             interval = f"95% interval {estimate['low']:.0f} to {estimate['high']:.0f}"
             tiles.append((f"{estimate['accuracy']:.0f}%", f"estimated accuracy ({interval})"))
     tiles.append((f"{(found.confidence >= 0.9).float().mean():.0%}", "of answers are at least 90% sure"))
     tiles.append((f"{changed:.0%}", "of answers differ from S+T's"))
+    verdict += "".join(f"<p>{text(line)}</p>" for line in messages.remarks(metrics))
     if metrics["sample"]:
         verdict += '<p class="note">This is the drawn sample: its figures say nothing about real images.</p>'
     return verdict + _grid(200, *(f'<div class="tile"><b>{big}</b>{small}</div>' for big, small in tiles))
@@ -47,7 +50,7 @@ def summary(found: Stored) -> str:
 
 def training(found: Stored) -> str:
     if not (history := found.history):
-        return "<h2>Training</h2><p>The pool was too small to adapt to, so no step was run.</p>"
+        return "<h2>Training</h2><p>The pool's clusters are not trusted, so no step was run.</p>"
     losses = {"loss": "Loss"} | {
         name: _LOSS_CAPTIONS.get(name, name.replace("_", " ").capitalize())
         for name in history
@@ -80,6 +83,7 @@ def classes(found: Stored) -> str:
     labels, answered = (
         part.bincount(minlength=len(names)).tolist() for part in (found.labelled, found.answers)
     )
+    figures = next(iter(columns.values())).nan_to_num(1).tolist()
     rows = (
         [
             text(names[y]),
@@ -87,9 +91,11 @@ def classes(found: Stored) -> str:
             str(answered[y]),
             str(labels[y]),
         ]
-        for y in next(iter(columns.values())).argsort().tolist()
+        for y in sorted(range(len(names)), key=lambda y: (bool(answered[y]), bool(labels[y]), figures[y]))
     )
-    return "<h2>Classes, weakest first</h2>" + charts.table(["Class", *columns, "Answers", "Labels"], rows)
+    return "<h2>Classes: never answered, unlabelled, then weakest first</h2>" + charts.table(
+        ["Class", *columns, "Answers", "Labels"], rows
+    )
 
 
 def confusions(found: Stored) -> str:

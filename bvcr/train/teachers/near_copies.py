@@ -1,0 +1,25 @@
+"""Copies and neighbouring frames of labelled images, which would flatter any score."""
+
+import torch
+from torch import Tensor
+
+# Of the usual distance between two target images of one class.
+_NEAR = 0.2
+_SAMPLE = 1000
+
+
+def copy_radius(features: Tensor, classes: Tensor) -> float:
+    """The cosine distance under which two images count as one. `classes` may be guesses."""
+    features, classes = features[:_SAMPLE], classes[:_SAMPLE]
+    pairs = (classes[:, None] == classes).triu(diagonal=1)
+    distances = (1 - features @ features.T)[pairs]
+    return max(1e-5, _NEAR * float(distances.median())) if len(distances) else 1e-5
+
+
+def copy_groups(features: Tensor, radius: float) -> Tensor:
+    """(images,): for each, the lowest position among the images that a chain of near-copies leads to."""
+    near = (1 - features @ features.T < radius).nonzero().T
+    groups = torch.arange(len(features))
+    while not torch.equal(groups, joined := groups.scatter_reduce(0, near[0], groups[near[1]], "amin")):
+        groups = joined[joined]
+    return groups
