@@ -96,7 +96,7 @@ class PlainBvcr:
 
 @torch.no_grad()
 def one_pass(backbone: str, weights: str, device: str, *folders: str) -> Tensor:
-    overlay = None if weights == "-" else {"file": weights}
+    overlay = {"file": weights}
     model = timm.create_model(backbone, True, num_classes=0, img_size=SIZE, pretrained_cfg_overlay=overlay)
     model.eval().to(device)
     images: Any = ConcatDataset([ImageFolder(folder, ORIGINAL) for folder in folders])

@@ -28,6 +28,7 @@ class Bench:
     device: str
     files: int
     repeats: int
+    backbone: str
 
     @property
     def reduced(self) -> str:
@@ -35,7 +36,8 @@ class Bench:
 
     def model(self, recipe: str, precision: str = "fp32") -> Path:
         file = self.scratch / f"{recipe}-{precision}.onnx"
-        return file if file.exists() else write_model(file, precision, recipe=recipe)
+        backbone = {"backbone": self.backbone} if recipe == "fast" else {}
+        return file if file.exists() else write_model(file, precision, recipe=recipe, **backbone)
 
     @functools.cached_property
     def small(self) -> Path:
@@ -73,7 +75,7 @@ class Bench:
             "reduced": self.ours(self.model("fast", self.reduced), self.small),
         }
         seconds = in_turns(jobs, self.repeats)
-        work = f"{self.files} small JPEGs, default model"
+        work = f"{self.files} small JPEGs, {self.backbone}"
         print_row(f"{work}, fp32, against `session.run` alone", seconds["alone"], seconds["fp32"])
         print_row(f"{work}, fp32", seconds["plain"], seconds["fp32"])
         print_row(f"{work}, {self.reduced}", seconds["plain"], seconds["reduced"])
@@ -81,7 +83,7 @@ class Bench:
     def phone(self) -> None:
         full, images = self.model("fast"), write_domain(self.scratch / "phone", PHONE_FILES, PHONE)
         seconds = in_turns({"plain": self.plain(full, images), "ours": self.ours(full, images)}, self.repeats)
-        print_row(f"{PHONE_FILES} 12-megapixel JPEGs, default model, fp32", *seconds.values())
+        print_row(f"{PHONE_FILES} 12-megapixel JPEGs, {self.backbone}, fp32", *seconds.values())
 
     def resnets(self) -> None:
         full = self.model("paper")
@@ -118,11 +120,12 @@ PARTS = {"default": Bench.default, "phone": Bench.phone, "resnets": Bench.resnet
 @click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)), help="Default: all.")
 @click.option("--files", type=click.IntRange(min=1), default=2000, show_default=True)
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True)
-def main(device: str, parts: tuple[str, ...], files: int, repeats: int) -> None:
+@click.option("--backbone", default="siglip2-b", show_default=True, help="Of the `fast` model.")
+def main(device: str, parts: tuple[str, ...], files: int, repeats: int, backbone: str) -> None:
     """Unless a row says otherwise, its baseline is a plain Pillow and ONNX Runtime loop on the fp32 file."""
     print_header("pillow")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), device, files, repeats)
+        bench = Bench(Path(scratch), device, files, repeats, backbone)
         for part in parts or PARTS:
             PARTS[part](bench)
 

@@ -43,7 +43,8 @@ def place_order(
             Run(folder).require_empty()
         settings = resolve_settings(choices, device)
         for name, reason in unused_settings(settings).items():
-            if name in choices:
+            serves_both = name == "teacher_weights" and settings.teacher_weights == settings.weights
+            if name in choices and not serves_both:
                 reporter.say(f"The setting {name} is ignored: {reason}.")
         return Order(resolve_request(**data_arguments, reporter=reporter), settings, folder, None, remember)
 
