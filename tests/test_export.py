@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from click.testing import CliRunner
 
 from bvcr import BvcrError, Classifier
-from bvcr.train.models.tensor_files import read_tensors
+from bvcr.train import Run
+from bvcr.train.models.tensor_files import read_tensors, write_tensors
 from bvcr_export import cli, export, exporter
 from helpers import CHECKOUT, read_csv, stop_at, train_tiny
 
@@ -28,6 +30,13 @@ def test_the_file_gives_the_runs_own_predictions_after_the_data_has_moved(own_do
     assert [answer.label for answer in actual] == [row["label"] for row in expected]
     confidences = [float(row["confidence"]) for row in expected]
     assert [answer.confidence for answer in actual] == pytest.approx(confidences, abs=2e-4)
+
+
+def test_the_file_keeps_the_runs_smoothing(run, domains):
+    copy = Run(Path(shutil.copytree(run.path, "run")))
+    write_tensors(copy.weights_file, read_tensors(copy.weights_file) | {"smoothing": torch.tensor(0.3)})
+    answers = Classifier(export("model.onnx", copy, quiet=True).path).predict(domains / "field")
+    assert max(answer.confidence for answer in answers) == pytest.approx(0.8, abs=0.01)
 
 
 def test_the_trunk_is_stored_once_and_the_batch_size_is_free(run, model_file):

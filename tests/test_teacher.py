@@ -8,11 +8,11 @@ from torch.nn import functional as F
 
 from bvcr.intervals import wilson_interval
 from bvcr.train.data.rows import Rows
-from bvcr.train.judge.calibration import fit_temperature
+from bvcr.train.judge.calibration import calibrate
 from bvcr.train.judge.estimate import estimate_accuracy
 from bvcr.train.judge.scoring import accuracy, calibration_error
 from bvcr.train.labelling.choosing import choose
-from bvcr.train.models.model import mean_probabilities
+from bvcr.train.models.model import mean_probabilities, smoothed
 from bvcr.train.refine.warm_start import fit_head
 from bvcr.train.teachers import label_propagation
 from bvcr.train.teachers.guide import guide
@@ -186,8 +186,10 @@ def test_calibration_error_weighs_each_bins_gap_by_its_size():
 
 def test_an_overconfident_model_is_cooled_to_the_expected_accuracy():
     logits = 10 * torch.randn(1, 500, 5, generator=torch.Generator().manual_seed(0))
-    confidence = mean_probabilities(logits, fit_temperature(logits, 0.67)).amax(dim=1)
+    temperature, smoothing = calibrate(logits, 0.67)
+    confidence = smoothed(mean_probabilities(logits, temperature), smoothing).amax(dim=1)
     assert confidence.mean().item() == pytest.approx(0.67, abs=1e-3)
+    assert confidence.max() < 0.9
 
 
 @pytest.mark.parametrize("count", [1, 2, 60, 61, 62])

@@ -7,11 +7,21 @@ from torch import Tensor
 from bvcr.train.models.model import mean_probabilities
 
 _TEMPERATURE_RANGE = (0.05, 50.0)
+_SMOOTHING_PER_SQUARED_ERROR, _MOST_SMOOTHING = 1.3, 0.5
 
 
 def expected_accuracy(answers: Tensor, teacher_probabilities: Tensor) -> float:
     """The share of `answers` that are right, were the teacher's probabilities the true chances."""
     return float(teacher_probabilities.gather(1, answers[:, None]).mean())
+
+
+def calibrate(logits: Tensor, accuracy: float) -> tuple[float, float]:
+    """The temperature and the smoothing at which the mean confidence equals `accuracy`.
+
+    On a hard task whole clusters are wrong, and look as sure as any. Smoothing caps every answer.
+    """
+    smoothing = min(_MOST_SMOOTHING, _SMOOTHING_PER_SQUARED_ERROR * (1 - accuracy) ** 2)
+    return fit_temperature(logits, (accuracy - smoothing / logits.shape[2]) / (1 - smoothing)), smoothing
 
 
 def fit_temperature(logits: Tensor, accuracy: float) -> float:

@@ -9,10 +9,10 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError
 from bvcr.train.accel.onednn import FastLinears
 from bvcr.train.features.feeds import Feed
-from bvcr.train.judge.calibration import expected_accuracy, fit_temperature
+from bvcr.train.judge.calibration import calibrate, expected_accuracy
 from bvcr.train.judge.estimate import estimate_accuracy
 from bvcr.train.judge.metrics import Estimate
-from bvcr.train.models.model import Model, branch_logits, mean_probabilities
+from bvcr.train.models.model import Model, branch_logits, mean_probabilities, smoothed
 from bvcr.train.prepare import Prepared
 from bvcr.train.teachers.teacher import Teacher
 
@@ -32,7 +32,7 @@ class Judgement:
 
 
 def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: Reporter) -> Judgement:
-    """Sets the model's temperature."""
+    """Sets the model's temperature and smoothing."""
     pool = prepared.rows.pool
     logits = _predict_logits(model, prepared.feed, pool, reporter)
     baseline = prepared.baseline.logits(prepared.features.original[pool]).softmax(dim=1)
@@ -42,10 +42,11 @@ def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: R
             mean_probabilities(logits), baseline, "a run with no warm start has no teacher to judge it"
         )
     answers = mean_probabilities(logits).argmax(dim=1)
-    temperature = fit_temperature(logits, expected_accuracy(answers, teacher.probabilities[pool]))
+    temperature, smoothing = calibrate(logits, expected_accuracy(answers, teacher.probabilities[pool]))
     model.temperature.fill_(temperature)
+    model.smoothing.fill_(smoothing)
     estimate = estimate_accuracy(teacher, prepared.teacher_features.original, prepared.rows, answers)
-    return Judgement(mean_probabilities(logits, temperature), baseline, estimate)
+    return Judgement(smoothed(mean_probabilities(logits, temperature), smoothing), baseline, estimate)
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from bvcr.train.teachers.teacher import Teacher
 _MOST_COMPARED = 6000
 _NEIGHBOURS = 10
 _GUESS_WEIGHT = 0.7
-_WHITENING = 0.75
+_WHITENING = 0.3
 _MOST_PER_FAIR_SHARE = 2
 
 

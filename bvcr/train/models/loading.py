@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from bvcr.errors import BvcrError
 from bvcr.train.config.settings import Settings
 from bvcr.train.models.backbones import Backbone, load_backbone
@@ -24,6 +26,7 @@ def load_model(file: Path, settings: Settings, classes: int) -> Model:
     model, weights = build_model(backbone, settings, classes), read_tensors(file)
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise BvcrError(f"{file} is damaged: some of its weights are not numbers.")
+    model.smoothing.copy_(weights.pop("smoothing", torch.zeros(())))  # Formats 1 and 2 had none.
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

@@ -22,6 +22,8 @@ class Model(nn.Module):
     """From uint8 images, (batch, size, size, 3), to the branches' mean probabilities and each one's own."""
 
     temperature: Tensor
+    smoothing: Tensor
+    """The share of each answer that is spread evenly over the classes."""
 
     def __init__(
         self,
@@ -39,16 +41,22 @@ class Model(nn.Module):
             }
         )
         self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("smoothing", torch.zeros(()), persistent=False)
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         each = (branch_logits(self.branches, self.trunk(images)) / self.temperature).softmax(dim=2)
+        each = smoothed(each, self.smoothing)
         return each.mean(dim=0), each.transpose(0, 1)
 
 
 def branch_logits(branches: nn.ModuleDict, trunk_outputs: Tensor) -> Tensor:
     """(branches, batch, classes)"""
     return torch.stack([branch(trunk_outputs) for branch in branches.values()])
+
+
+def smoothed(probabilities: Tensor, smoothing: Tensor | float) -> Tensor:
+    return (1 - smoothing) * probabilities + smoothing / probabilities.shape[-1]
 
 
 def mean_probabilities(logits: Tensor, temperature: Tensor | float = 1.0) -> Tensor:

@@ -82,7 +82,7 @@ def write_results(
 ) -> None:
     task = prepared.task
     _write_labels(run.held_out_file, held_out, task.classes)
-    write_tensors(run.weights_file, refined.model.state_dict())
+    write_tensors(run.weights_file, refined.model.state_dict() | {"smoothing": refined.model.smoothing})
     write_table(run.history_file, ("step", *refined.history.columns), refined.history.summary())
     order = sorted(range(len(task.pool)), key=task.pool.__getitem__)
     probabilities = judgement.probabilities.numpy()
