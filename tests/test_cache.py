@@ -43,9 +43,9 @@ def test_past_its_limit_what_was_used_longest_ago_goes(domains, cache, monkeypat
     os.utime(cache / newer, (0, 0))
     (cache / "mine.sqlite").write_bytes(b"the user's own")
 
-    monkeypatch.setenv("BVCR_CACHE_GB", str(1.5 * size / 1e9))
+    monkeypatch.setenv("BVCR_CACHE_GB", str(1.1 * size / 1e9))
     train_tiny(data=domains)
-    assert sizes(cache)[older] < 0.2 * size < 0.9 * size < sizes(cache)[newer]
+    assert sizes(cache)[older] < 0.3 * size < 0.9 * size < sizes(cache)[newer]
     monkeypatch.setenv("BVCR_CACHE_GB", str(0.7 * size / 1e9))
     assert same_weights(first, train_tiny(data=domains))
     assert 0.3 * size < sum(sizes(cache).values()) < 0.8 * size

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from bvcr import BvcrError, Classifier
-from bvcr_export import export, exporter
+from bvcr_export import export, exporter, quantise
 from helpers import train_tiny
 
 
@@ -63,6 +63,28 @@ def test_a_clearly_worse_model_is_refused_without_reading_a_label(own_domains, m
     with pytest.raises(BvcrError, match="int8 is clearly worse"):
         export("model.onnx", run, precision="int8", quiet=True)
     assert Path("model.onnx").read_text() == "earlier"
+
+
+def test_a_layer_with_a_few_huge_tokens_stays_in_fp32():
+    spike = np.where(np.arange(256) == 1, 1000, 1).astype(np.float32)[:, None]
+    nodes = [
+        helper.make_node("Cast", ["images"], ["floats"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Reshape", ["floats", "shape"], ["x0"]),
+        *(helper.make_node("MatMul", [f"x{n}", "weight"], [f"x{n + 1}"], f"plain{n}") for n in range(5)),
+        helper.make_node("Mul", ["x5", "spike"], ["spiked"]),
+        helper.make_node("MatMul", ["spiked", "weight"], ["out"], "after the spike"),
+    ]
+    constants = {"shape": np.array([-1, 256, 3]), "weight": np.eye(3, dtype=np.float32), "spike": spike}
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, [None, 16, 16, 3])],
+        [helper.make_tensor_value_info("out", onnx.TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    images = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+    assert quantise._what_to_quantise(model, images)["nodes_to_quantize"] == ["plain4"]
 
 
 def test_calibration_needs_the_target_images(own_domains):

@@ -14,7 +14,7 @@ from bvcr.train.judge.scoring import accuracy, calibration_error
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.models.model import mean_probabilities, smoothed
 from bvcr.train.refine.warm_start import fit_head
-from bvcr.train.teachers import label_propagation
+from bvcr.train.teachers import label_propagation, near_copies
 from bvcr.train.teachers.guide import guide
 from bvcr.train.teachers.logistic import fit_source_and_target
 from bvcr.train.teachers.shrinkage_lda import discriminant_cosines
@@ -124,6 +124,13 @@ def test_an_image_does_not_vote_for_itself():
     sums = members[1:].T @ points[1:] + (anchors := random_unit(3, 5))
     expected = F.cosine_similarity(points[:1], sums)
     torch.testing.assert_close(discriminant_cosines(points, members, anchors, strength=0)[0], expected)
+
+
+def test_a_chain_of_near_copies_is_one_group_across_blocks(monkeypatch):
+    monkeypatch.setattr(near_copies, "_SAMPLE", 2)
+    angles = torch.tensor([0, 1, 0.1, 2, 0.2, 1.1])
+    groups = near_copies.copy_groups(torch.stack([angles.cos(), angles.sin()], dim=1), radius=0.01)
+    assert groups.tolist() == [0, 1, 0, 3, 0, 1]
 
 
 def test_the_graph_is_the_same_when_built_in_blocks(monkeypatch):

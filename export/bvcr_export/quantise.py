@@ -7,14 +7,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-from onnxruntime import quantization
+from onnxruntime import InferenceSession, quantization
 
 from bvcr.images import Pixels
 from bvcr.logs import no_root_logs_from
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY
 
 _LAYERS_IN_A_BLOCK = 4
+_PROBE_IMAGES = 4
+_LARGEST_ERROR = 0.1
 
 
 class _Samples:
@@ -40,7 +43,7 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # 7-bit weights cannot saturate the 16-bit sums of a CPU without VNNI.
-            **_what_to_quantise(model.graph),
+            **_what_to_quantise(model, images),
         )
         quantised = onnx.load(file)
     if _is_convolutional(model.graph):
@@ -53,15 +56,37 @@ def _is_convolutional(graph: onnx.GraphProto) -> bool:
     return counts["Conv"] > counts["MatMul"]
 
 
-def _what_to_quantise(graph: onnx.GraphProto) -> dict[str, Any]:
+def _what_to_quantise(model: onnx.ModelProto, images: Pixels) -> dict[str, Any]:
     """Heads, which are Gemm nodes, stay in fp32."""
-    if _is_convolutional(graph):
+    if _is_convolutional(graph := model.graph):
         return {"op_types_to_quantize": ["Conv", "Add", "Relu", "MaxPool"]}
     # A transformer's residual stream has outliers that 8 bits cannot hold, so only its layers' inputs go.
     weights = {tensor.name for tensor in graph.initializer}
-    layers = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    layers = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    layers = layers[_LAYERS_IN_A_BLOCK:]  # The first block would cause half the error.
+    errors = _rounding_errors(model, layers, images[:_PROBE_IMAGES])
     return {
         "op_types_to_quantize": ["MatMul"],
-        "nodes_to_quantize": layers[_LAYERS_IN_A_BLOCK:],  # The first block would cause half the error.
+        "nodes_to_quantize": [layer.name for layer in layers if errors[layer.name] < _LARGEST_ERROR],
         "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"]},
     }
+
+
+def _rounding_errors(
+    model: onnx.ModelProto, layers: list[onnx.NodeProto], images: Pixels
+) -> dict[str, float]:
+    """How far 8-bit inputs move each layer's output for a typical token, which a few huge ones can drown."""
+    probe, inputs = onnx.ModelProto(), [layer.input[0] for layer in layers]
+    probe.CopyFrom(model)
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(inputs))
+    session = InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    errors = {}
+    for layer, values in zip(layers, session.run(inputs, {INPUT_NAME: images}), strict=False):
+        step, weight = max(np.ptp(values), 1e-9) / 255, onnx.numpy_helper.to_array(weights[layer.input[1]])
+        tokens = values.reshape(-1, values.shape[-1])[::7]
+        moved, exact = (
+            np.linalg.norm(x @ weight, axis=1) for x in (np.rint(tokens / step) * step - tokens, tokens)
+        )
+        errors[layer.name] = float(np.median(moved / exact.clip(min=1e-9)))
+    return errors

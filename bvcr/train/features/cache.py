@@ -109,7 +109,7 @@ def _limit_in_bytes() -> float:
 
 
 def _trim(limit: float, current: Path) -> None:
-    """Empty the files that were used longest ago, then drop the oldest rows of the `current` one.
+    """Drop the oldest rows of the files that were used longest ago, and of the `current` one last.
 
     Rows go and files stay, because another run may have one open. That run computes what it then lacks.
     """
@@ -123,7 +123,8 @@ def _trim(limit: float, current: Path) -> None:
         size = file.stat().st_size
         with suppress(sqlite3.Error), closing(sqlite3.connect(file, isolation_level=None)) as database:
             (rows,) = database.execute("SELECT count(*) FROM outputs").fetchone()
-            dropped = math.ceil(rows * excess / size) + 1 if file == current else rows
+            (shrinks,) = database.execute("PRAGMA auto_vacuum").fetchone()
+            dropped = math.ceil(rows * excess / size) + 1 if shrinks else rows
             oldest = "SELECT rowid FROM outputs ORDER BY rowid LIMIT ?"
             database.execute(f"DELETE FROM outputs WHERE rowid IN ({oldest})", (dropped,))
             if 0 < rows <= dropped:

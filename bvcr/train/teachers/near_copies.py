@@ -18,8 +18,9 @@ def copy_radius(features: Tensor, classes: Tensor) -> float:
 
 def copy_groups(features: Tensor, radius: float) -> Tensor:
     """(images,): for each, the lowest position among the images that a chain of near-copies leads to."""
-    near = (1 - features @ features.T < radius).nonzero().T
     groups = torch.arange(len(features))
+    blocks = ((1 - block @ features.T < radius).nonzero() for block in features.split(_SAMPLE))
+    near = torch.cat([pairs + torch.tensor([number * _SAMPLE, 0]) for number, pairs in enumerate(blocks)]).T
     while not torch.equal(groups, joined := groups.scatter_reduce(0, near[0], groups[near[1]], "amin")):
         groups = joined[joined]
     return groups
