@@ -80,7 +80,7 @@ def find_shift(features: Tensor, rows: Rows, first_guess: Tensor) -> DomainShift
     rest_is_rare = ramp(covered, *_COVERED) * enough_to_reach_every_class(rows)
     from_labels = max(coverage**_COVERAGE_POWER, rest_is_rare) if coverage else 0
     guessed = (SHARPNESS * first_guess).softmax(dim=1).mean(dim=0)
-    skew = ramp(unevenness(guessed), *_UNEVEN) * (1 - _spreads_as_the_source_does(features, rows))
+    skew = ramp(unevenness(guessed), *_UNEVEN) * (1 - _is_even_once_centred(features, rows))
     pool_shares = F.normalize(
         in_source * torch.lerp(torch.tensor(1 / rows.classes), guessed, skew), p=1, dim=0
     )
@@ -94,16 +94,15 @@ def find_shift(features: Tensor, rows: Rows, first_guess: Tensor) -> DomainShift
     )
 
 
-def _spreads_as_the_source_does(features: Tensor, rows: Rows) -> float:
+def _is_even_once_centred(features: Tensor, rows: Rows) -> float:
     """From 0 to 1. If so, uneven first guesses come from the shift, and not from the pool itself."""
     present = rows.labels[rows.source].unique()
     means = class_means(features[rows.source], rows.labels[rows.source], rows.classes)[present]
     means, pool = means - means.mean(dim=0), features[rows.pool] - features[rows.pool].mean(dim=0)
-    reach = (pool @ F.normalize(means, dim=1).T).amax(dim=1).mean()
-    return ramp(
-        float(reach / torch.maximum(pool.norm(dim=1).mean(), means.norm(dim=1).mean()).clamp(min=1e-9)),
-        *_SPREAD,
-    )
+    reaches, nearest = (pool @ F.normalize(means, dim=1).T).max(dim=1)
+    shares = present[nearest].bincount(minlength=rows.classes) / len(pool)
+    scale = torch.maximum(pool.norm(dim=1).mean(), means.norm(dim=1).mean()).clamp(min=1e-9)
+    return ramp(float(reaches.mean() / scale), *_SPREAD) * (1 - ramp(unevenness(shares), *_UNEVEN))
 
 
 def ridge_scores(points: Tensor, rows: Rows) -> Tensor:
