@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from bvcr.ramp import ramp
+
 # The usual whites, each with the least share of it that a picture's highlights reach.
 _USUAL_WHITES = {1: 0, 255: 2 / 3, 1023: 2 / 3, 4095: 2 / 3, 65535: 1 / 4}
 _OVERSHOOT = 1.1  # Sharpening and resampling leave values a little past white.
@@ -88,7 +90,7 @@ def _black_and_white(low: float, high: float, *, is_float: bool) -> tuple[float,
     if low == high:
         return 0, white
     # Temperatures fill a narrow band far from zero, and decibels lie below it.
-    own = max(_ramp((high - low) / white, *_CONTRAST), _ramp(-low / (high - low), *_SHARE_BELOW_ZERO))
+    own = max(ramp((high - low) / white, *_CONTRAST), ramp(-low / (high - low), *_SHARE_BELOW_ZERO))
     darkest, brightest = (1 - own) * low / white, (1 - own) * high / white + own
     span = (high - low) / (brightest - darkest)
     return low - darkest * span, low + (1 - darkest) * span
@@ -102,7 +104,3 @@ def _usual_white(highlights: float, is_float: bool) -> float:
     ends = [end for white, share in whites.items() for end in (max(1, share * white), _OVERSHOOT * white)]
     between = np.interp(math.log(highlights), np.log(ends), np.log(list(whites)).repeat(2))
     return max(math.exp(between), highlights / _OVERSHOOT)
-
-
-def _ramp(value: float, start: float, end: float) -> float:
-    return min(1, max(0, (value - start) / (end - start)))

@@ -48,8 +48,11 @@ class Prepared:
     backbone: Backbone
     """The deployed model's, as it was pretrained."""
     bank: FeatureBank
-    teacher_key: FeatureKey
     reporter: Reporter
+
+    @property
+    def teacher_key(self) -> FeatureKey:
+        return teacher_key(self.settings)
 
     @cached_property
     def rows(self) -> Rows:
@@ -140,7 +143,7 @@ def prepare(
         if twice := in_two_classes(listing, digests):
             reporter.say(messages.in_two_classes(twice))
         task, held_out = split(listing, digests, settings.seed)
-        yield Prepared(settings, task, device, backbone, bank, teaching, reporter), held_out
+        yield Prepared(settings, task, device, backbone, bank, reporter), held_out
 
 
 def _load(key: FeatureKey, tuned_blocks: int | str, reporter: Reporter, role: str = "") -> Backbone:

@@ -74,7 +74,7 @@ class ClassNames:
         doubted = [name for name in new.values() if not self.is_confirmed(name)]
         present = {found for name in meant if (found := self.find(name))}
         if doubted and self._by_key:
-            self._refuse_other_naming(doubted, present, where, is_source, typed)
+            self._refuse_other_naming(doubted, present, where, is_source)
         rivals = [name for name in self._by_key.values() if typed or name not in present]
         keys = {*map(name_key, meant), *self._by_key}
         for name in doubted:
@@ -102,9 +102,7 @@ class ClassNames:
         doubtful = not is_source and _A_CLASS_IF_THE_SOURCE_HAS_IT.fullmatch(_bare(name)) is not None
         return never_a_class(name) or doubtful or (typed and name == "-")
 
-    def _refuse_other_naming(
-        self, new: list[str], present: set[str], where: str, is_source: bool, typed: bool
-    ) -> None:
+    def _refuse_other_naming(self, new: list[str], present: set[str], where: str, is_source: bool) -> None:
         """Labels that count the classes, count them from 1, or are in another language."""
         known = f"the source's classes are {listed(self._by_key.values())}"
         numbers = {number: name for name in new if (number := as_number(name)) is not None}

@@ -1,6 +1,5 @@
 """The class names as features, for a backbone that has a text side."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -30,17 +29,16 @@ def name_features(key: FeatureKey, classes: Sequence[str], reporter: Reporter) -
                 "and tokenizer.json beside it."
             )
             return None
-        prompts = {hashlib.sha256(text.encode()).hexdigest(): text for text in map(siglip.prompt, classes)}
+        prompts = [siglip.prompt(name) for name in classes]
         identity = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         with closing(TrunkCache(nn.Identity(), identity)) as cache:
-            held = {digest: x for digest in prompts if (x := cache.read(_VIEW, digest)) is not None}
-            if missing := [digest for digest in prompts if digest not in held]:
-                new = siglip.embed_texts([prompts[digest] for digest in missing], *files)
+            held = {text: x for text in prompts if (x := cache.read(_VIEW, text)) is not None}
+            if missing := [text for text in dict.fromkeys(prompts) if text not in held]:
+                new = siglip.embed_texts(missing, *files)
                 cache.write(_VIEW, computed := dict(zip(missing, new, strict=True)))
                 held |= computed
     except (BvcrError, MemoryError):
         raise
     except Exception as error:  # The hub, the tokenizer and safetensors each raise types of their own.
         raise BvcrError(f"Cannot load SigLIP2's text side: {' '.join(str(error).split())[:200]}") from error
-    by_prompt = {prompts[digest]: features for digest, features in held.items()}
-    return torch.stack([by_prompt[siglip.prompt(name)] for name in classes])
+    return torch.stack([held[text] for text in prompts])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bvcr.ramp import ramp
 from bvcr.train.data.rows import Rows
 from bvcr.train.teachers.coverage import covered_share
 from bvcr.train.teachers.shrinkage_lda import class_means
@@ -30,10 +31,6 @@ def standardised(scores: Tensor) -> Tensor:
     """(images, classes), with each row's mean at 0 and a spread of 1, so that kinds of score can be added."""
     centred = scores - scores.mean(dim=1, keepdim=True)
     return centred / centred.square().mean().sqrt().clamp(min=1e-9)
-
-
-def ramp(value: float, start: float, end: float) -> float:
-    return min(1.0, max(0.0, (value - start) / (end - start)))
 
 
 def fullness(rows: Rows) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bvcr.ramp import ramp
 from bvcr.train.data.rows import Rows
 from bvcr.train.teachers.calibration import fit_sharpness
 from bvcr.train.teachers.evidence import (
@@ -16,7 +17,6 @@ from bvcr.train.teachers.evidence import (
     find_shift,
     fullness,
     names_weight,
-    ramp,
     ridge_scores,
     standardised,
     unevenness,
