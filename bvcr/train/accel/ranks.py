@@ -1,6 +1,7 @@
 """Several processes under torchrun. Alone, a process is the first of one."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 
 # The first process may download a data set while the others wait.
 _LONGEST_WAIT = timedelta(days=1)
+_SECONDS_TO_SETTLE = 0.3
 
 
 def rank() -> int:
@@ -37,16 +39,19 @@ def on_this_machine() -> tuple[int, int]:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
-    if count() > 1 or not (distributed.is_available() and distributed.is_torchelastic_launched()):
-        yield
-        return
-    distributed.init_process_group(
-        "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT
-    )
+    joins = count() == 1 and distributed.is_available() and distributed.is_torchelastic_launched()
+    if joins:
+        distributed.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT
+        )
     try:
         yield
     finally:
-        distributed.destroy_process_group()
+        if count() > 1:
+            # Gloo's thread frees its last tensors after the call returns, and aborts if Python is exiting.
+            time.sleep(_SECONDS_TO_SETTLE)
+        if joins:
+            distributed.destroy_process_group()
 
 
 def wait_for_all() -> None:
