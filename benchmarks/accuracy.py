@@ -1,4 +1,4 @@
-"""Prints the tables of docs/measurements.md for the teacher and the default recipe."""
+"""Prints the tables of docs/measurements.md for the teacher and the `fast` recipe."""
 
 import statistics
 from collections import defaultdict
@@ -49,7 +49,7 @@ class Tables:
         runs = [self._run(bench, task, seed, "3 labels for each class") for seed, task in enumerate(tasks)]
         prepared = bench.unlabelled
         if (names := prepared.name_features) is not None:
-            pool = prepared.teacher_features.original[prepared.rows.pool]
+            pool = prepared.teacher_features[prepared.rows.pool]
             yield "Class names alone (zero-shot)", bench.accuracy(prepared.task, pool @ names.T)
         yield "Plain logistic regression", statistics.mean(_plain_accuracy(bench, task) for task in tasks)
         yield "S+T", mean(runs, lambda metrics: metrics["baseline_accuracy"])
@@ -122,7 +122,7 @@ class Tables:
 
 def _plain_accuracy(bench: Bench, task: Task) -> float:
     prepared = bench.prepared(task)
-    rows, features = prepared.rows, prepared.teacher_features.original
+    rows, features = prepared.rows, prepared.teacher_features
     known = torch.cat([rows.source, rows.labelled])
     penalty = 1 / (2 * _PLAIN_INVERSE_PENALTY * len(known))
     linear = fit_linear(features[known], rows.labels[known], torch.ones(len(known)), rows.classes, penalty)
@@ -133,7 +133,7 @@ def _suggested(bench: Bench, task: Task, seed: int) -> list[str]:
     prepared = bench.prepared(task)
     teacher, positions = teach(prepared), range(len(task.pool))
     assert teacher is not None
-    features = prepared.teacher_features.original
+    features = prepared.teacher_features
     return [
         task.pool[at]
         for at in choose(features, prepared.rows, teacher, positions, 3 * len(task.classes), seed)
@@ -194,7 +194,7 @@ def main(
     **flags: Any,
 ) -> None:
     """DATA holds office31/, pacs/, real/ and splits/office/."""
-    choices, chosen = gather_choices(config, flags), choose_device(device, Reporter())
+    choices, chosen = {"recipe": "fast"} | gather_choices(config, flags), choose_device(device, Reporter())
     names, tables = list(tasks or EIGHT), tables or (*TITLES, "lists")
     click.echo(f"{choices}, {seeds} seed(s), {describe(chosen)}, torch {torch.__version__}")
     measured = Tables(seeds)

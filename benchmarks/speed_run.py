@@ -36,6 +36,7 @@ def main(data: Path | None, task: str, backbone: str, device: str, repeats: int)
         def ours(cache: int) -> float:
             flags = [f"--data={root}", f"--source={source}", f"--target={target}", f"--device={device}"]
             flags += [f"--out={tempfile.mkdtemp(dir=scratch)}", f"--backbone={backbone}", "--teacher=self"]
+            flags += ["--recipe=fast"]
             flags += [] if data else [f"--weights={weights}"]
             environment = os.environ | {"BVCR_CACHE": str(scratch / f"cache-{cache}")}
             return timed(lambda: python(*bvcr("train"), *flags, environment=environment))

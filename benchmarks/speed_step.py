@@ -15,7 +15,8 @@ from bvcr.folders import find_images
 from bvcr.train.accel.devices import choose_device, describe, training_dtype
 from bvcr.train.config.choices import resolve_settings
 from bvcr.train.data.rows import Rows
-from bvcr.train.features.feeds import LiveFeed
+from bvcr.train.features.augment import BVCR
+from bvcr.train.features.feeds import PixelFeed, through
 from bvcr.train.features.image_store import ImageStore
 from bvcr.train.models.backbones import load_backbone
 from bvcr.train.models.loading import build_model
@@ -37,8 +38,8 @@ def our_step(store: ImageStore, threshold: float, device: torch.device) -> Calla
     source, labelled, pool = torch.arange(len(digests)).tensor_split([IMAGES, IMAGES + 24])
     rows = Rows(source, labelled, pool, torch.arange(len(digests)) % 8, 8)
     model = build_model(backbone, settings, rows.classes).to(device)
-    feed = LiveFeed(model.trunk, store, digests, settings.image_size, settings.augmentation, device)
-    loop = Loop(find_method("bvcr")(model.branches, settings, rows, None), settings, rows, feed, device)
+    feed = through(model.trunk, PixelFeed(store, digests, settings.image_size, BVCR, device))
+    loop = Loop(find_method("bvcr")(model.branches, settings, rows, None), None, settings, rows, feed, device)
     numbers = itertools.count()
     return lambda: loop.step(next(numbers))
 

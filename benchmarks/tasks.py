@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
+from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.folders import find_images
-from bvcr.train.config.choices import resolve_settings
+from bvcr.train.config.choices import override, resolve_settings
 from bvcr.train.data.listing import Listing
 from bvcr.train.data.request import resolve_request
 from bvcr.train.data.task import Task, split
@@ -19,6 +20,7 @@ from bvcr.train.features.bank import FeatureBank, FeatureKey, Features
 from bvcr.train.judge.metrics import Metrics
 from bvcr.train.judge.scoring import measure, scored_rows, without_near_copies
 from bvcr.train.judge.stage import judge
+from bvcr.train.models.model import Model
 from bvcr.train.prepare import Prepared, prepare
 from bvcr.train.refine.stage import refine
 from bvcr.train.teachers.stage import teach
@@ -42,13 +44,29 @@ class _HeldBank:
         self.store, self._bank, self._paths = bank.store, bank, paths
         self._rows = {path: row for row, path in enumerate(paths)}
         self._held: dict[FeatureKey, Features] = {}
-        self.tokens = bank.tokens
+        self.network = bank.network
 
     def features(self, key: FeatureKey, paths: Sequence[str]) -> Features:
         if key not in self._held:
             self._held[key] = self._bank.features(key, self._paths)
         rows = [self._rows[path] for path in paths]
         return Features(self._held[key].original[rows], self._held[key].strong[:, rows])
+
+
+def run_stages(prepared: Prepared, truth: dict[str, int]) -> tuple[Model, tuple[Tensor, Tensor], Metrics]:
+    """bvcr-train less the run folder. In the middle: each scored answer's confidence, and if it is right."""
+    teacher = teach(prepared)
+    with tempfile.TemporaryDirectory() as scratch:
+        refined = refine(prepared, teacher, Path(scratch, "checkpoint"), _QUIET)
+    judgement = judge(prepared, teacher, refined.model, _QUIET)
+    scored = without_near_copies(prepared, teacher, truth)
+    positions, labels = scored_rows(prepared.task, scored)
+    confidence, answers = judgement.probabilities[positions].max(dim=1)
+    return (
+        refined.model,
+        (confidence, answers == labels),
+        measure(prepared, teacher, refined, judgement, scored),
+    )
 
 
 @dataclass(frozen=True)
@@ -73,25 +91,18 @@ class Bench:
         listing = Listing(source=source, labelled={}, target={**target}, shots_to_draw=shots)
         return split(listing, self.unlabelled.bank.store.digests, seed)[0]
 
-    def prepared(self, task: Task, seed: int = 0) -> Prepared:
-        prepared = replace(self.unlabelled, task=task, settings=replace(self.unlabelled.settings, seed=seed))
+    def prepared(self, task: Task, seed: int = 0, **changes: Any) -> Prepared:
+        settings = override(self.unlabelled.settings, {"seed": seed, **changes})
+        prepared = replace(self.unlabelled, task=task, settings=settings)
         vars(prepared)["name_features"] = self.unlabelled.name_features
         return prepared
 
     def run(self, task: Task, seed: int) -> Outcome:
-        """The stages of bvcr-train, less the run folder."""
-        prepared = self.prepared(task, seed)
-        teacher = teach(prepared)
-        with tempfile.TemporaryDirectory() as scratch:
-            refined = refine(prepared, teacher, Path(scratch, "checkpoint"), _QUIET)
-        judgement = judge(prepared, teacher, refined.model, _QUIET)
-        scored = without_near_copies(prepared, teacher, self.truth)
-        positions, labels = scored_rows(task, scored)
-        confidence, answers = judgement.probabilities[positions].max(dim=1)
-        right = (answers == labels)[confidence >= 0.9]
-        return Outcome(measure(prepared, teacher, refined, judgement, scored), len(right), int(right.sum()))
+        _, (confidence, right), metrics = run_stages(self.prepared(task, seed), self.truth)
+        kept = right[confidence >= 0.9]
+        return Outcome(metrics, len(kept), int(kept.sum()))
 
-    def accuracy(self, task: Task, pool_scores: torch.Tensor) -> float:
+    def accuracy(self, task: Task, pool_scores: Tensor) -> float:
         positions, labels = scored_rows(task, self.truth)
         return 100 * float((pool_scores[positions].argmax(dim=1) == labels).float().mean())
 

@@ -163,7 +163,7 @@ def test_stage_2_changes_only_the_student(number, teacher, student):
 
     chosen = settings(steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1)
     bvcr = Watched(model.branches, chosen, ROWS, None)
-    loop = Loop(bvcr, chosen, ROWS, lambda rows, *_: torch.randn(len(rows), 3), torch.device("cpu"))
+    loop = Loop(bvcr, None, chosen, ROWS, lambda rows, *_: torch.randn(len(rows), 3), torch.device("cpu"))
     loop.step(number)
     snapshot()
     before, after = snapshots

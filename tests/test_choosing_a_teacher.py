@@ -29,15 +29,16 @@ DINO = "vit_small_patch14_dinov2.lvd142m"
 @pytest.mark.parametrize(
     ("choices", "backbone", "teacher", "weights"),
     [
-        ({}, siglip.NAME, "self", None),
+        ({}, DINO, siglip.NAME, None),
+        ({"recipe": "fast"}, siglip.NAME, "self", None),
+        ({"model_size": "large"}, siglip.NAME, "self", None),
         ({"backbone": "timm/ViT-B-16-SigLIP2"}, siglip.NAME, "self", None),
         ({"backbone": "dinov2-s"}, DINO, siglip.NAME, None),
-        ({"recipe": "tune"}, DINO, siglip.NAME, None),
         ({"backbone": "dinov2-s", "teacher": "dinov2-s"}, DINO, "self", None),
         ({"weights": "own"}, DINO, "self", "own"),
         ({"weights": "own", "teacher": "siglip2-b"}, DINO, siglip.NAME, "own"),
         ({"weights": "own", "teacher_weights": "large"}, DINO, siglip.NAME, "own"),
-        ({"teacher_weights": "large"}, siglip.NAME, "self", "large"),
+        ({"model_size": "large", "teacher_weights": "large"}, siglip.NAME, "self", "large"),
     ],
 )
 def test_the_default_teacher_is_siglip2_unless_the_command_is_offline(choices, backbone, teacher, weights):

@@ -33,8 +33,8 @@ def test_augmentation_on_the_device_matches_the_cpu(view, policy):
     ("recipe", "options"),
     [
         ("fast", {}),
-        ("tune", {"cached_views": 0}),
-        ("tune", {"cached_views": 2}),
+        ("tune", {"steps": 20, "tuned_blocks": 1}),
+        ("tune", {"steps": 20, "tuned_blocks": 1, "train_trunk": False}),
         ("paper", {"steps": 60, "learning_rate": 3e-3, "head_learning_rate": 3e-3}),
     ],
 )

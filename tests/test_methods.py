@@ -17,7 +17,7 @@ from bvcr.train.models.heads import CosineHead
 from bvcr.train.models.model import Branch
 from bvcr.train.refine.methods import cmsda, find_method
 from bvcr.train.refine.sampler import Batch, Step
-from bvcr.train.refine.selection import BestOnValidation
+from bvcr.train.refine.selection import BestOnValidation, Result
 from bvcr_export import export
 from helpers import CHECKOUT, read_csv, same_weights, stop_at, train_tiny
 
@@ -233,10 +233,10 @@ def test_cutmix_is_refused_where_branches_see_no_pixels(domains):
 def test_validation_keeps_the_best_step_and_not_the_last():
     branches = nn.ModuleDict({"joint": nn.Linear(1, 2, bias=False)})
     rows = dataclasses.replace(ROWS, validation=torch.arange(2))
-    best = BestOnValidation(branches, rows, lambda *_: column([1.0, -1.0]), torch.device("cpu"))
+    best = BestOnValidation(Result(branches, None), rows, lambda *_: column([1.0, -1.0]), torch.device("cpu"))
     for step, gain in enumerate([-1.0, 2.0, -3.0]):
         branches["joint"].weight.data = column([gain, 0.0])
-        best.consider(branches, step)
+        best.consider(Result(branches, None), step)
     assert (best.step, best.accuracy, best.branches["joint"].weight[0]) == (1, 100, 2)
 
 

@@ -25,7 +25,7 @@ CASES = {
     },
     "fast, no labels": {"recipe": "fast", "shots": 0},
     "fast, no guide": {"recipe": "fast", "use_guide": False},
-    "tune, live views": {"recipe": "tune", "cached_views": 0},
+    "tune, a block each": {"recipe": "tune", "tuned_blocks": 1},
     "paper, validation": {"recipe": "paper", "validation_shots": 2, "teaching": "simultaneous"},
 }
 

@@ -50,7 +50,8 @@ def test_the_names_and_shapes_of_version_1_weights(recipe, backbone, method, dig
     settings = resolve_settings(
         {"recipe": recipe, "backbone": backbone, "method": method, "image_size": 32}, "cpu"
     )
-    model = build_model(load_backbone(backbone, 32, settings.tuned_blocks, pretrained=False), settings, 3)
+    tuned_blocks = {"fast": 0, "tune": 3, "paper": "all"}[recipe]  # As version 1 stored them.
+    model = build_model(load_backbone(backbone, 32, tuned_blocks, pretrained=False), settings, 3)
     shapes = sorted((name, tuple(tensor.shape)) for name, tensor in model.state_dict().items())
     assert hashlib.sha256(repr(shapes).encode()).hexdigest().startswith(digest)
 

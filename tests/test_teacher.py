@@ -10,6 +10,7 @@ from bvcr.intervals import wilson_interval
 from bvcr.train.data.rows import Rows
 from bvcr.train.judge.calibration import calibrate
 from bvcr.train.judge.estimate import estimate_accuracy
+from bvcr.train.judge.outlook import Outlook
 from bvcr.train.judge.scoring import accuracy, calibration_error
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.models.model import mean_probabilities, smoothed
@@ -58,8 +59,9 @@ def only(rows, kept):
 
 def estimate(features, rows, answers=None):
     teacher = guide(features, None, rows)
-    own = teacher.probabilities[rows.pool].argmax(dim=1)
-    return estimate_accuracy(teacher, features, rows, own if answers is None else answers(own))
+    taught = teacher.probabilities[rows.pool]
+    model = taught if answers is None else F.one_hot(answers(taught.argmax(dim=1)), CLASSES).float()
+    return estimate_accuracy(teacher, features, rows, Outlook.of(model, taught, kept_back=0))
 
 
 def random_unit(*shape, seed=1):
@@ -193,7 +195,7 @@ def test_calibration_error_weighs_each_bins_gap_by_its_size():
 
 def test_an_overconfident_model_is_cooled_to_the_expected_accuracy():
     logits = 10 * torch.randn(1, 500, 5, generator=torch.Generator().manual_seed(0))
-    temperature, smoothing = calibrate(logits, 0.67)
+    temperature, smoothing = calibrate(logits, torch.full((500,), 1 / 500), 0.67)
     confidence = smoothed(mean_probabilities(logits, temperature), smoothing).amax(dim=1)
     assert confidence.mean().item() == pytest.approx(0.67, abs=1e-3)
     assert confidence.max() < 0.9

@@ -14,7 +14,7 @@ from torchvision.transforms.v2.functional import normalize
 from bvcr import BvcrError
 from bvcr.console import Reporter
 from bvcr.images import load_image
-from bvcr.train import Run, prepare, train
+from bvcr.train import Run, train
 from bvcr.train.config.choices import resolve_settings
 from bvcr.train.config.methods import METHODS
 from bvcr.train.config.settings import Settings
@@ -210,16 +210,6 @@ def test_a_second_run_uses_the_cache_but_never_for_a_changed_image(own_domains, 
     assert [row["label"] for row in answers if row["path"] == changed] == ["red"]
 
 
-def test_tokens_that_would_not_fit_in_memory_are_not_cached(domains, monkeypatch):
-    live = train_tiny("tune", data=domains, cached_views=0)
-    assert not same_weights(live, train_tiny("tune", data=domains))
-    monkeypatch.setattr(prepare, "_MAX_TOKEN_BYTES", 1000)
-    run = train_tiny("tune", data=domains, cached_views=2, out="run")
-    assert same_weights(live, run)
-    assert run.plan.settings.cached_views == 0
-    assert train_tiny("tune", data=domains, cached_views=2, out="run", resume=True) == run
-
-
 def test_an_ignored_setting_is_reported_and_not_recorded(domains, capsys):
     options = {"data": domains, "method": "st", "intra_weight": 3, "learning_rate": 1, "momentum": 0.5}
     run = train_tiny(**options, out="run", quiet=False)
@@ -243,6 +233,7 @@ def test_a_method_reads_the_settings_that_are_listed_for_it_and_no_others(domain
 
     monkeypatch.setattr(Settings, "__getattribute__", watched)
     train_tiny(data=domains, method=method, steps=1)
+    train_tiny(data=domains, method=method, steps=1, intra_weight=0, inter_weight=0)
     of_some = {name for entry in METHODS.values() for name in entry.settings}
     read_by_the_stages = {
         "pool_batch_size",

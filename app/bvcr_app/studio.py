@@ -80,6 +80,8 @@ class Studio:
         listing = list_files(request, resolve_settings(gather_choices(config, {}), "cpu"), reporter)
         self._options: dict[str, Any] = {"source": request.sources, "target": request.targets}
         self._options |= {"config": config, "device": served.device}
+        # A round of labelling cannot wait for a backbone to train.
+        self._options["recipe"] = gather_choices(config, {}).get("recipe", "fast")
         self._served, self.file, self._source_classes = served, labels, set(listing.source.values())
         # The label file may name any path, and only the target's images are to be shown.
         self._showable = {os.path.realpath(path) for path in listing.target}

@@ -47,7 +47,16 @@ new_class_option = click.option(
     callback=lambda _context, _option, names: names or None,
     help="Take NAME as a class, though it looks like a mistake. Repeatable.",
 )
-recipe_option = click.option("--recipe", type=click.Choice(["fast", "tune", "paper"]), help="Default: fast.")
+recipe_option = click.option(
+    "--recipe",
+    type=click.Choice(["tune", "fast", "paper"]),
+    help="Default: tune. fast trains no backbone, and is the quick way.",
+)
+model_size_option = click.option(
+    "--model-size",
+    type=click.Choice(["small", "medium", "large"]),
+    help="small is for phones, and large is the most accurate. Default: medium, or large with --recipe fast.",
+)
 weights_option = click.option(
     "--weights", metavar="FILE", help="The backbone's weights, instead of a download."
 )

@@ -8,6 +8,7 @@ from bvcr.cli.common import (
     Command,
     config_option,
     device_option,
+    model_size_option,
     new_class_option,
     once,
     recipe_option,
@@ -57,18 +58,19 @@ from bvcr.train.config.methods import METHODS
     help="A folder of standard SSDA lists, to take the split from.",
 )
 @recipe_option
+@model_size_option
 @click.option(
     "--method",
     type=click.Choice(list(METHODS)),
     help="Default: bvcr. st trains on the labels alone.",
 )
 @click.option(
-    "--backbone", metavar="NAME", help="siglip2-b, dinov2-s, resnet34, vgg16, alexnet or any timm model."
+    "--backbone", metavar="NAME", help="Instead of a size: resnet34, vgg16, alexnet or any timm model."
 )
 @weights_option
 @teacher_option
 @teacher_weights_option
-@click.option("--image-size", type=int, help="Default: 224.")
+@click.option("--image-size", type=int, help="Default: set by the model size, else 224.")
 @click.option("--steps", type=int, help="Default: set by the recipe.")
 @click.option("--seed", type=int, help="Default: 123.")
 @device_option

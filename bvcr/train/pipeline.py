@@ -7,13 +7,12 @@ import torch
 
 from bvcr.console import Reporter
 from bvcr.train.accel import ranks
-from bvcr.train.accel.devices import choose_device, describe, explained_out_of_memory, own_torch_state
+from bvcr.train.accel.devices import choose_device, explained_out_of_memory, own_torch_state
 from bvcr.train.config.choices import gather_choices
 from bvcr.train.data.request import StrPath, StrPaths, as_list
 from bvcr.train.judge.scoring import measure, without_near_copies
 from bvcr.train.judge.stage import judge
 from bvcr.train.prepare import prepare
-from bvcr.train.refine.sampler import schedule
 from bvcr.train.refine.stage import refine
 from bvcr.train.runs import messages
 from bvcr.train.runs.folder import Run
@@ -73,10 +72,7 @@ def _run(order: Order, device: torch.device, reporter: Reporter) -> Run:
         prepare(order.data, order.settings, device, reporter) as (prepared, held_out),
         opened_run(order, prepared, reporter) as run,
     ):
-        steps, _ = schedule(prepared.settings, prepared.rows)
-        reporter.say(
-            messages.opening(order.data, prepared.settings, prepared.task, steps, describe(device), run)
-        )
+        reporter.say(messages.opening(order.data, prepared, run))
 
         teacher = teach(prepared)
         refined = refine(prepared, teacher, run.checkpoint_file, reporter)

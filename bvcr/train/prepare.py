@@ -1,30 +1,32 @@
 """The first stage: from the data arguments to a task whose features can be asked for."""
 
-import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bvcr.console import Reporter
-from bvcr.train.config.settings import ModelSettings, Settings
+from bvcr.train.config.settings import TEACHER_SIZE, ModelSettings, Settings
 from bvcr.train.config.unused import takes_teacher
+from bvcr.train.data import notices
 from bvcr.train.data.listing import list_files
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.rows import Rows
 from bvcr.train.data.task import Task, in_two_classes, split
+from bvcr.train.features.augment import POLICIES
 from bvcr.train.features.bank import FeatureBank, FeatureKey, Features
-from bvcr.train.features.feeds import CachedFeed, Feed, LiveFeed, feature_feed
+from bvcr.train.features.feeds import Feed, PixelFeed, feature_feed, through
+from bvcr.train.features.frozen import embedder
 from bvcr.train.features.names import name_features
+from bvcr.train.features.safe_views import most_confusable, unsafe_augmentations
 from bvcr.train.models.backbones import Backbone, load_backbone
-from bvcr.train.runs import messages
 from bvcr.train.teachers.logistic import Linear, fit_source_and_target
 
-_MAX_TOKEN_BYTES = 4 * 1024**3
+_KEPT_BACK_SHARE, _MOST_KEPT_BACK = 0.1, 250
 
 
 def model_key(settings: ModelSettings) -> FeatureKey:
@@ -32,9 +34,16 @@ def model_key(settings: ModelSettings) -> FeatureKey:
 
 
 def teacher_key(settings: Settings) -> FeatureKey:
-    if settings.teacher == "self" or not takes_teacher(settings):
+    if not takes_teacher(settings):
         return model_key(settings)
-    return FeatureKey(settings.teacher, settings.teacher_weights, settings.teacher_image_size)
+    if settings.teacher == "self":
+        return model_key(settings)._replace(image_size=settings.teacher_image_size or settings.image_size)
+    return FeatureKey(settings.teacher, settings.teacher_weights, settings.teacher_image_size or TEACHER_SIZE)
+
+
+def _within_limit(task: Task, settings: Settings) -> Task:
+    """The pool is in the order of its digests, so its start is a fair sample."""
+    return task if settings.pool_limit == "all" else replace(task, pool=task.pool[: settings.pool_limit])
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,6 @@ class Prepared:
     """All that the later stages may know. The backbones run only when their features are first read."""
 
     settings: Settings
-    """As they are really used."""
     task: Task
     device: torch.device
     backbone: Backbone
@@ -57,6 +65,26 @@ class Prepared:
     @cached_property
     def rows(self) -> Rows:
         return Rows.of(self.task)
+
+    @cached_property
+    def taught_task(self) -> Task:
+        """With as much of the pool as the budget allows. Its rows are the first of the whole task's."""
+        return _within_limit(self.task, self.settings)
+
+    @cached_property
+    def taught_rows(self) -> Rows:
+        return Rows.of(self.taught_task)
+
+    @cached_property
+    def kept_back(self) -> Tensor:
+        """The first rows of the pool, on which a model that could learn it by heart is judged instead."""
+        settings, pool = self.settings, self.taught_rows.pool
+        is_student = settings.warm_start and not (settings.frozen and self.teacher_key == model_key(settings))
+        return pool[: is_student * min(_MOST_KEPT_BACK, int(_KEPT_BACK_SHARE * len(pool)))]
+
+    @cached_property
+    def training_rows(self) -> Rows:
+        return replace(self.taught_rows, pool=self.taught_rows.pool[len(self.kept_back) :])
 
     @cached_property
     def digests(self) -> list[str]:
@@ -74,10 +102,12 @@ class Prepared:
         return self.bank.features(model_key(self.settings), self.task.paths)
 
     @cached_property
-    def teacher_features(self) -> Features:
+    def teacher_features(self) -> Tensor:
+        """For the `taught_rows`."""
+        paths = self.taught_task.paths
         if self.teacher_key == model_key(self.settings):
-            return self.features
-        return self.bank.features(self.teacher_key, self.task.paths)
+            return self.features.original[: len(paths)]
+        return self.bank.features(self.teacher_key, paths).original
 
     @cached_property
     def name_features(self) -> Tensor | None:
@@ -89,15 +119,37 @@ class Prepared:
         return fit_source_and_target(self.features.original, self.rows)
 
     @cached_property
-    def feed(self) -> Feed:
+    def unsafe_augmentations(self) -> tuple[str, ...]:
+        settings, rows = self.settings, self.rows
+        if not settings.safe_views or settings.on_cached_features:
+            return ()
+        known = torch.cat([rows.labelled, rows.source])
+        tried = known[most_confusable(self.features.original[known], rows.labels[known], rows.classes)]
+        pixels = self.bank.store.pixels([self.digests[row] for row in tried], settings.image_size)
+        network = self.bank.network(model_key(settings)).to(self.device)
+        return unsafe_augmentations(
+            pixels.to(self.device),
+            rows.labels[tried],
+            embedder(network),
+            POLICIES[settings.augmentation],
+            self.reporter,
+        )
+
+    @cached_property
+    def inputs(self) -> Feed:
+        """Features, if the model trains on cached ones, and otherwise pixels."""
         settings = self.settings
-        if not settings.cached_views:
-            trunk, size = self.backbone.trunk.to(self.device), settings.image_size
-            return LiveFeed(trunk, self.bank.store, self.digests, size, settings.augmentation, self.device)
-        if settings.tuned_blocks:
-            tokens = self.bank.tokens(model_key(settings), self.task.paths).to(self.device)
-            return CachedFeed(tokens[0], tokens[1:])
-        return feature_feed(self.features.original, self.features.strong, self.rows, self.device)
+        if settings.on_cached_features:
+            return feature_feed(self.features.original, self.features.strong, self.rows, self.device)
+        policy = replace(
+            POLICIES[settings.augmentation], unsafe=self.unsafe_augmentations, weak_share=settings.weak_share
+        )
+        return PixelFeed(self.bank.store, self.digests, settings.image_size, policy, self.device)
+
+    def outputs_of(self, trunk: nn.Module) -> Feed:
+        return (
+            self.inputs if self.settings.on_cached_features else through(trunk.to(self.device), self.inputs)
+        )
 
     def last_pixels(self, count: int) -> Tensor:
         return self.bank.store.pixels(self.digests[-count:], self.settings.image_size)
@@ -120,29 +172,23 @@ def prepare(
     listing = list_files(request, settings, reporter, labels)
     paths, key = [*listing.paths, *also_read], model_key(settings)
     backbone = _load(key, settings.tuned_blocks, reporter)
-    if _token_bytes(backbone, settings) * len(paths) > _MAX_TOKEN_BYTES:
-        reporter.say("Too many images to cache their tokens, so views are drawn afresh at each step.")
-        settings = dataclasses.replace(settings, cached_views=0)
 
     with ExitStack() as cleanup:
         bank = FeatureBank(settings.augmentation, device, reporter, cleanup)
-        bank.add_features(
-            key, backbone, max(settings.warm_start, 0 if settings.tuned_blocks else settings.cached_views)
-        )
-        if not settings.cached_views:
+        bank.add_features(key, backbone, settings.cached_views if settings.on_cached_features else 0)
+        if not settings.on_cached_features:
             bank.add_pixels(key.image_size)
-        elif settings.tuned_blocks:
-            bank.add_tokens(key, backbone, settings.cached_views)
-        if (teaching := teacher_key(settings)) != key:
-            bank.add_features(teaching, _load(teaching, 0, reporter, "teacher-"), strong_views=0)
         bank.scan(paths)
 
         digests, failures = bank.store.digests, bank.store.failures
         if failures:
-            reporter.say(messages.skipped(failures))
+            reporter.say(notices.skipped(failures))
         if twice := in_two_classes(listing, digests):
-            reporter.say(messages.in_two_classes(twice))
+            reporter.say(notices.in_two_classes(twice))
         task, held_out = split(listing, digests, settings.seed)
+        if (teaching := teacher_key(settings)) != key:
+            bank.add_features(teaching, _load(teaching, 0, reporter, "teacher-"), strong_views=0)
+            bank.scan([*_within_limit(task, settings).paths, *also_read])
         yield Prepared(settings, task, device, backbone, bank, reporter), held_out
 
 
@@ -156,12 +202,3 @@ def _load(key: FeatureKey, tuned_blocks: int | str, reporter: Reporter, role: st
         weights=key.weights,
         flag=f"--{role}weights",
     )
-
-
-@torch.no_grad()
-def _token_bytes(backbone: Backbone, settings: Settings) -> int:
-    """For one image."""
-    if not (settings.tuned_blocks and settings.cached_views):
-        return 0
-    tokens = backbone.trunk(torch.zeros(1, settings.image_size, settings.image_size, 3))
-    return (1 + settings.cached_views) * tokens.nbytes

@@ -10,10 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from bvcr.errors import UsageError
-from bvcr.train.config.recipes import RECIPES, SMALL_BACKBONE, for_cmsda
-from bvcr.train.config.settings import Settings
+from bvcr.train.config.recipes import MODEL_SIZES, RECIPES, for_cmsda
+from bvcr.train.config.settings import TEACHER_SIZE, Settings
 from bvcr.train.data.names import near_miss
 from bvcr.train.models.backbones import canonical_name
+
+_WAYS_TO_NAME_A_BACKBONE = {"backbone", "model_size"}
 
 
 def read_config(file: Path) -> dict[str, Any]:
@@ -35,28 +37,45 @@ def gather_choices(config: str | os.PathLike[str] | None, flags: Mapping[str, An
     in_file = read_config(Path(config)) if config else {}
     if "new_classes" in given and isinstance(in_file.get("new_classes"), list):
         given["new_classes"] = [*in_file["new_classes"], *given["new_classes"]]
+    if given.keys() & _WAYS_TO_NAME_A_BACKBONE:
+        in_file = {name: value for name, value in in_file.items() if name not in _WAYS_TO_NAME_A_BACKBONE}
     return in_file | given
 
 
 def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:
-    recipe = str(choices.get("recipe", "fast"))
+    recipe, choices = str(choices.get("recipe", "tune")), _with_size_as_backbone(choices)
     if recipe not in RECIPES:
         raise UsageError(f"Unknown recipe '{recipe}': use {', '.join(RECIPES)}.")
-    base = RECIPES[recipe](device)
-    if choices.get("weights") and base.warm_start:  # A command that gives its weights stays offline.
-        teacher = base.teacher if choices.get("teacher_weights") else "self"
-        base = dataclasses.replace(base, backbone=SMALL_BACKBONE, teacher=teacher)
+    offline = choices.get("weights") and recipe != "paper"
+    backbone = choices.get("backbone", MODEL_SIZES["medium"] if offline else None)
+    base = RECIPES[recipe](device, canonical_name(backbone) if isinstance(backbone, str) else None)
+    if offline and not choices.get("teacher_weights"):
+        base = dataclasses.replace(base, teacher="self")
+    if "image_size" in choices:  # A backbone that teaches itself then does so at that size.
+        base = dataclasses.replace(base, teacher_image_size=None)
     return override(for_cmsda(base) if choices.get("method") == "cmsda" else base, choices)
 
 
+def _with_size_as_backbone(choices: Mapping[str, Any]) -> dict[str, Any]:
+    choices = dict(choices)
+    if (size := choices.pop("model_size", None)) is None:
+        return choices
+    if not isinstance(size, str) or size not in MODEL_SIZES:
+        raise UsageError(f"Unknown model size {size!r}: use {', '.join(MODEL_SIZES)}.")
+    if canonical_name(str(choices.setdefault("backbone", MODEL_SIZES[size]))) != MODEL_SIZES[size]:
+        raise UsageError(f"The model size {size} is the backbone {MODEL_SIZES[size]}. Give only one of them.")
+    return choices
+
+
 def override(base: Settings, choices: Mapping[str, Any]) -> Settings:
-    names = [field.name for field in dataclasses.fields(Settings)]
+    choices = _with_size_as_backbone(choices)
+    names = ["model_size", *(field.name for field in dataclasses.fields(Settings))]
     if unknown := [name for name in choices if name not in names]:
         meant = near_miss(unknown[0], names, cutoff=0.6)
         hint = f"Did you mean '{meant}'?" if meant else f"The settings are: {', '.join(names)}."
         raise UsageError(f"There is no setting '{unknown[0]}'. {hint}")
     if "epochs" in choices:
-        choices = {"steps": None, **choices}
+        choices = {"steps": None, "most_steps": None, **choices}
     try:
         settings = dataclasses.replace(base, **choices)
     except ValidationError as error:
@@ -69,15 +88,12 @@ def override(base: Settings, choices: Mapping[str, Any]) -> Settings:
     backbone, teacher = canonical_name(settings.backbone), canonical_name(settings.teacher)
     if teacher == backbone and not weights:  # One file then serves both.
         weights = teacher_weights
-    same = (teacher, teacher_weights or weights, settings.teacher_image_size) == (
-        backbone,
-        weights,
-        settings.image_size,
-    )
+    same = (teacher, teacher_weights or weights) == (backbone, weights)
     return dataclasses.replace(
         settings,
         backbone=backbone,
         weights=weights,
         teacher="self" if same else teacher,
         teacher_weights=teacher_weights or (weights if teacher == backbone else None),
+        teacher_image_size=settings.teacher_image_size or (None if teacher == "self" else TEACHER_SIZE),
     )

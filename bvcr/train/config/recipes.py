@@ -1,18 +1,51 @@
-"""The three recipes: each gives every setting a value."""
+"""The three recipes, each of which gives every setting a value, and the three sizes of model."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
+import torch
+
+from bvcr.train.accel.devices import training_dtype
 from bvcr.train.config.settings import Settings
+from bvcr.train.models.backbones import canonical_name
 
-SMALL_BACKBONE = "dinov2-s"
+MODEL_SIZES = {
+    size: canonical_name(name)
+    for size, name in {"small": "mobilenetv3-l", "medium": "dinov2-s", "large": "siglip2-b"}.items()
+}
+# What suits each size's backbone as a student. Any other backbone takes `tune`'s own values.
+_STUDENTS: dict[str, dict[str, Any]] = {
+    MODEL_SIZES["small"]: {"image_size": 160, "learning_rate": 3e-4},
+    MODEL_SIZES["medium"]: {"image_size": 126, "tuned_blocks": 1, "learning_rate": 4e-5},
+    MODEL_SIZES["large"]: {"learning_rate": 1e-5},
+}
+# A step of each costs about this share of the medium one's, so it can take that many more or fewer.
+_STEP_COSTS = {MODEL_SIZES["small"]: 0.35, MODEL_SIZES["large"]: 2}
+_BUDGETS: dict[str, dict[str, Any]] = {
+    "cuda": {
+        "most_steps": 600,
+        "pool_passes": 50,
+        "batch_size": 12,
+        "pool_batch_size": 64,
+        "pool_limit": 20_000,
+    },
+    "bf16": {
+        "most_steps": 300,
+        "pool_passes": 12,
+        "batch_size": 5,
+        "pool_batch_size": 32,
+        "pool_limit": 2000,
+    },
+    "fp32": {"most_steps": 130, "pool_passes": 8, "batch_size": 5, "pool_batch_size": 32, "pool_limit": 2000},
+}
 
 
-def fast(device: str) -> Settings:
+def fast(device: str, backbone: str | None = None) -> Settings:
     """Two linear heads on a frozen backbone."""
     return Settings(
         recipe="fast",
-        backbone="siglip2-b",
+        backbone=backbone or MODEL_SIZES["large"],
         teacher="siglip2-b",
         source_per_class=50,
         tuned_blocks=0,
@@ -30,29 +63,44 @@ def fast(device: str) -> Settings:
     )
 
 
-def tune(device: str) -> Settings:
-    """As `fast`, and each branch trains its own copy of the upper blocks."""
+def tune(device: str, backbone: str | None = None) -> Settings:
+    """A whole backbone learns from the teacher, for as long as the device can afford."""
+    backbone = backbone or MODEL_SIZES["medium"]
+    frozen = dataclasses.replace(fast(device, backbone), recipe="tune")
+    if backbone == MODEL_SIZES["large"] and device != "cuda":
+        return frozen
+    has_bf16 = training_dtype(torch.device("cpu")) == torch.bfloat16
+    budget = _BUDGETS["cuda" if device == "cuda" else "bf16" if has_bf16 else "fp32"]
+    student: dict[str, Any] = {
+        **budget,
+        "most_steps": round(budget["most_steps"] / _STEP_COSTS.get(backbone, 1)),
+        "learning_rate": 1e-4,
+        **_STUDENTS.get(backbone, {}),
+    }
     return dataclasses.replace(
-        fast(device),
-        recipe="tune",
-        backbone=SMALL_BACKBONE,
-        tuned_blocks=3,
-        cached_views=0 if device == "cuda" else 2,
-        steps=90,
-        warmup_steps=10,
-        batch_size=8,
-        pool_batch_size=32,
-        learning_rate=1.5e-5,
-        threshold=0.7,
-        guide_weight=0.7,
+        frozen,
+        train_trunk=True,
+        teacher_image_size=224,
+        guide_weight="auto",
+        safe_views=True,
+        weak_share=1 / 3,
+        cached_views=0,
+        steps=None,
+        warmup_steps=12,
+        layer_decay=0.8,
+        soft_labels=True,
+        unlabelled_weight=2,
+        inter_weight=2,
+        final_temperature=1,
+        **student,
     )
 
 
-def paper(device: str) -> Settings:
+def paper(device: str, backbone: str | None = None) -> Settings:
     """Two whole networks, with the published settings."""
     return Settings(
         recipe="paper",
-        backbone="resnet34",
+        backbone=backbone or "resnet34",
         tuned_blocks="all",
         warm_start=False,
         cached_views=0,
@@ -89,4 +137,4 @@ def for_cmsda(recipe: Settings) -> Settings:
     )
 
 
-RECIPES: dict[str, Callable[[str], Settings]] = {"fast": fast, "tune": tune, "paper": paper}
+RECIPES: dict[str, Callable[[str, str | None], Settings]] = {"tune": tune, "fast": fast, "paper": paper}

@@ -13,6 +13,7 @@ BatchSize = Annotated[int, Field(ge=2, le=8192)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+TEACHER_SIZE = 224
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -23,6 +24,8 @@ class DataSettings:
     """Names that look like a mistake, and are classes."""
     source_per_class: Count | Literal["all"] = "all"
     """The most images that are read from one class of one source."""
+    pool_limit: Count | Literal["all"] = "all"
+    """The most pool images that are taught and learnt from. The others are only classified."""
     select_on_validation: bool = False
     """Where there are validation images, keep the epoch that does best on them and not the last."""
     validation_shots: Annotated[int, Field(ge=0)] = 0
@@ -36,11 +39,23 @@ class ModelSettings:
     """A file to read the backbone's weights from, instead of downloading them."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 224
     tuned_blocks: Annotated[int, Field(ge=0)] | Literal["all"]
-    """How much of the backbone each branch trains. The rest is the frozen, shared trunk."""
+    """How much of the backbone each branch has for itself. The rest is the shared trunk."""
+    train_trunk: bool = False
     warm_start: bool
     """Start linear heads from a fit to frozen features. Otherwise they are random two-layer MLPs."""
+    frozen_statistics: bool = False
+    """Whether the branches' batch normalisation keeps its pretrained statistics."""
     pool_statistics: bool = False
     """After training, take batch normalisation's statistics from the pool (AdaBN)."""
+
+    @property
+    def frozen(self) -> bool:
+        """Whether only the heads train."""
+        return not (self.tuned_blocks or self.train_trunk)
+
+    @property
+    def trunk_learns(self) -> bool:
+        return self.train_trunk and self.tuned_blocks != "all"
 
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)
@@ -48,11 +63,12 @@ class TeacherSettings:
     teacher: str = "self"
     """The backbone whose features label the pool."""
     teacher_weights: Path | None = None
-    teacher_image_size: Annotated[int, Field(ge=16, le=1024)] = 224
+    teacher_image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """None is TEACHER_SIZE, or the model's own size where it teaches itself."""
     use_guide: bool = True
     """Whether a teacher labels the pool for BVCR and CMSDA. Otherwise they start from S+T."""
-    guide_weight: Share = 0.5
-    """The share of a pseudo-label that comes from the teacher and not from the model."""
+    guide_weight: Share | Literal["auto"] = 0.5
+    """The teacher's share of a pseudo-label. "auto" falls from 1, the further the more the teacher errs."""
 
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)
@@ -62,14 +78,20 @@ class ViewSettings:
     labelled_augmentation: bool = True
     """Whether labelled images are seen in their weak and strong views too."""
     cached_views: Annotated[int, Field(ge=0, le=32)]
-    """Strong views of each image whose trunk outputs are cached. 0 augments afresh at every step."""
+    """Strong views of each image whose frozen features are cached. 0 augments afresh at every step."""
+    safe_views: bool = False
+    """Leave out the augmentations that the labelled images show to destroy a label."""
+    weak_share: Share = 0
+    """The share of strong views that are only weak."""
 
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)
 class BudgetSettings:
     steps: Count | None
-    """None runs `epochs` passes over the source."""
+    """None runs `pool_passes`, if `most_steps` is set, and otherwise `epochs` passes over the source."""
     epochs: Count = 100
+    pool_passes: Count = 10
+    most_steps: Count | None = None
     batch_size: BatchSize
     """Images from the source, and from the labelled target, in a step."""
     pool_batch_size: BatchSize
@@ -81,6 +103,8 @@ class OptimizerSettings:
     optimizer: Literal["sgd", "adam"]
     learning_rate: Amount
     head_learning_rate: Amount
+    layer_decay: Share = 1
+    """Each of the trunk's blocks has this share of the rate of the one above it."""
     warmup_steps: Annotated[int, Field(ge=0)] = 0
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
@@ -90,8 +114,12 @@ class OptimizerSettings:
 class PoolLossSettings:
     threshold: Share
     """A pseudo-label counts from this confidence on."""
+    ramp_share: Share = 0
+    """The share of the run over which the pseudo-labels' weight rises from 0."""
+    soft_labels: bool = False
+    """Use no threshold: sharpen each pseudo-label, and weigh it by its confidence."""
     unlabelled_weight: Amount = 1
-    """Of the pseudo-label loss in FixMatch, and in CMSDA, where it is lambda 2."""
+    """Of the pool's loss in FixMatch, in CMSDA (lambda 2), and in BVCR with the teacher's labels alone."""
     entropy_weight: Amount = 0.1
     """For ENT and MME."""
 
@@ -134,6 +162,10 @@ class Settings(
     recipe: Literal["fast", "tune", "paper"]
     method: str = "bvcr"
 
+    @property
+    def on_cached_features(self) -> bool:
+        return self.frozen and self.cached_views > 0
+
     @field_validator("method")
     @classmethod
     def _check_method(cls, name: str) -> str:
@@ -143,9 +175,7 @@ class Settings(
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if self.tuned_blocks == "all" and self.cached_views:
-            raise ValueError("with tuned_blocks = 'all' there is no trunk to cache: set cached_views = 0")
-        if self.tuned_blocks == 0 and self.cached_views and not self.warm_start:
+        if self.on_cached_features and not self.warm_start:
             raise ValueError(
                 "cached features suit only linear heads: keep warm_start, or set cached_views = 0"
             )

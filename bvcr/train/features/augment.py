@@ -20,6 +20,7 @@ Recolouring = Callable[[Tensor, Tensor], Tensor]
 
 OPERATIONS_PER_IMAGE = 2
 GREY = 127.5
+FLIP = "flip"
 _GEOMETRIC = ("identity", "rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 _LARGEST_SHEAR = 0.3
 
@@ -74,10 +75,26 @@ class Policy:
     smallest_weak_crop: float
     smallest_strong_crop: float
     largest_cutout: float
+    unsafe: tuple[str, ...] = ()
+    """The augmentations that are left out."""
+    weak_share: float = 0
+    """Of strong views."""
 
     @property
     def operations(self) -> tuple[str, ...]:
         return (*_GEOMETRIC, *self.photometric)
+
+    @property
+    def augmentations(self) -> tuple[str, ...]:
+        """What can be left out. Both axes of a shear or a shift go together."""
+        return (FLIP, *dict.fromkeys(map(_without_axis, self.operations[1:])))
+
+    def allows(self, operation: str) -> bool:
+        return _without_axis(operation) not in self.unsafe
+
+
+def _without_axis(operation: str) -> str:
+    return operation.removesuffix("_x").removesuffix("_y")
 
 
 BVCR = Policy(
@@ -127,17 +144,41 @@ def make_view(pixels: Tensor, view: View, generator: torch.Generator, policy: Po
         return pixels
     if view == "strong":
         return strong_view(pixels, draw(len(pixels), generator, policy), policy)
-    matrices = _flip_and_crop(torch.rand(4, len(pixels), generator=generator), policy.smallest_weak_crop)
+    matrices = _flip_and_crop(_draw_crops(len(pixels), generator, policy), policy.smallest_weak_crop)
     return warp(pixels.permute(0, 3, 1, 2).float(), matrices).permute(0, 2, 3, 1)
 
 
+def only(pixels: Tensor, augmentation: str, generator: torch.Generator, policy: Policy) -> Tensor:
+    """A view with one augmentation alone, at random levels."""
+    if augmentation == FLIP:
+        return pixels.flip(2)
+    numbers = [x for x, name in enumerate(policy.operations) if _without_axis(name) == augmentation]
+    choices = torch.tensor(numbers)[:, None].expand(-1, len(pixels))
+    whole, no_cutout = torch.ones(4, len(pixels)), torch.zeros(3, len(pixels))
+    return strong_view(
+        pixels, Draws(whole, choices, torch.rand(choices.shape, generator=generator), no_cutout), policy
+    )
+
+
 def draw(count: int, generator: torch.Generator, policy: Policy) -> Draws:
-    crop = torch.rand(4, count, generator=generator)
+    crop = _draw_crops(count, generator, policy)
+    allowed = torch.tensor([x for x, name in enumerate(policy.operations) if policy.allows(name)])
     choices, levels = [], []
     for _ in range(OPERATIONS_PER_IMAGE):
-        choices.append(torch.randint(len(policy.operations), (count,), generator=generator))
+        choices.append(allowed[torch.randint(len(allowed), (count,), generator=generator)])
         levels.append(torch.rand(count, generator=generator))
-    return Draws(crop, torch.stack(choices), torch.stack(levels), torch.rand(3, count, generator=generator))
+    draws = Draws(crop, torch.stack(choices), torch.stack(levels), torch.rand(3, count, generator=generator))
+    if policy.weak_share:
+        weak = torch.rand(count, generator=generator) < policy.weak_share
+        draws.choices[:, weak], draws.cutout[:, weak] = 0, 0
+    return draws
+
+
+def _draw_crops(count: int, generator: torch.Generator, policy: Policy) -> Tensor:
+    draws = torch.rand(4, count, generator=generator)
+    if not policy.allows(FLIP):
+        draws[0] = 1
+    return draws
 
 
 def strong_view(pixels: Tensor, draws: Draws, policy: Policy) -> Tensor:

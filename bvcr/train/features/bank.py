@@ -49,17 +49,19 @@ class FeatureBank:
         )
         self.store = cleanup.enter_context(closing(ImageStore()))
         self._features: dict[FeatureKey, CachedViews] = {}
-        self._tokens: dict[FeatureKey, CachedViews] = {}
         self._live_sizes: set[int] = set()
 
     def add_features(self, key: FeatureKey, backbone: Backbone, strong_views: int) -> None:
         halved = backbone.takes_half_size and key.image_size % (2 * _STRONG_SIZE_STEP) == 0
-        network = nn.Sequential(backbone.trunk, backbone.upper)
-        self._features[key] = self._open(key, network, strong_views, key.image_size // (1 + halved))
-
-    def add_tokens(self, key: FeatureKey, backbone: Backbone, strong_views: int) -> None:
-        """The outputs of its trunk, where upper blocks are to train."""
-        self._tokens[key] = self._open(key, backbone.trunk, strong_views, key.image_size)
+        views = CachedViews(
+            nn.Sequential(backbone.trunk, backbone.upper),
+            key.backbone,
+            key.image_size,
+            self._augmentation,
+            strong_views,
+            key.image_size // (1 + halved),
+        )
+        self._features[key] = self._cleanup.enter_context(closing(views))
 
     def add_pixels(self, size: int) -> None:
         """For views that are drawn afresh."""
@@ -67,25 +69,22 @@ class FeatureBank:
 
     def scan(self, paths: Sequence[str]) -> None:
         cached: dict[int, set[str]] = {size: set() for size in self._live_sizes}
-        for key, views in [*self._features.items(), *self._tokens.items()]:
+        for key, views in self._features.items():
             complete = views.complete()
             cached[key.image_size] = cached.get(key.image_size, complete) & complete
         self.store.scan(paths, cached, self._reporter)
 
     def features(self, key: FeatureKey, paths: Sequence[str]) -> Features:
-        views = F.normalize(self._load(self._features[key], paths), dim=2)
+        loaded = self._features[key].load(self.store, self._digests(paths), self._device, self._reporter)
+        views = F.normalize(loaded, dim=2)
         return Features(views[0], views[1:])
 
-    def tokens(self, key: FeatureKey, paths: Sequence[str]) -> Tensor:
-        """(1 + strong views, images, tokens, width), the original first."""
-        return self._load(self._tokens[key], paths)
+    def uncached(self, key: FeatureKey, paths: Sequence[str]) -> float:
+        """The work that `features` has yet to do, in passes over one image at full size."""
+        return self._features[key].passes_left(set(self._digests(paths)))
 
-    def _open(self, key: FeatureKey, network: nn.Module, strong_views: int, strong_size: int) -> CachedViews:
-        views = CachedViews(
-            network, key.backbone, key.image_size, self._augmentation, strong_views, strong_size
-        )
-        return self._cleanup.enter_context(closing(views))
+    def network(self, key: FeatureKey) -> nn.Module:
+        return self._features[key].network
 
-    def _load(self, views: CachedViews, paths: Sequence[str]) -> Tensor:
-        digests = [self.store.digests[path] for path in paths]
-        return views.load(self.store, digests, self._device, self._reporter)
+    def _digests(self, paths: Sequence[str]) -> list[str]:
+        return [self.store.digests[path] for path in paths]

@@ -1,4 +1,4 @@
-"""Feeds turn row numbers into the trunk's outputs for a view of those images."""
+"""Feeds turn row numbers into a view of those images, or into the trunk's outputs for it."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bvcr.train.accel.devices import upload
 from bvcr.train.data.rows import Rows
-from bvcr.train.features.augment import POLICIES, View, make_view
+from bvcr.train.features.augment import Policy, View, make_view
 from bvcr.train.features.image_store import ImageStore
 
 _SHARE_OF_GPU_FOR_PIXELS = 0.4
@@ -16,24 +16,18 @@ _SHARE_OF_GPU_FOR_PIXELS = 0.4
 
 class Feed(Protocol):
     def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
-        """(rows, ...) on the device: features, tokens or normalised pixels, as the trunk ends."""
+        """(rows, ...) on the device: pixels, or a trunk's outputs."""
         ...
 
 
-class LiveFeed:
+class PixelFeed:
     """Augments afresh each time, on the device."""
 
     def __init__(
-        self,
-        trunk: nn.Module,
-        store: ImageStore,
-        digests: Sequence[str],
-        size: int,
-        augmentation: str,
-        device: torch.device,
+        self, store: ImageStore, digests: Sequence[str], size: int, policy: Policy, device: torch.device
     ) -> None:
-        self._policy, self._size = POLICIES[augmentation], size
-        self._trunk, self._store, self._digests, self._device = trunk, store, digests, device
+        self._policy, self._size = policy, size
+        self._store, self._digests, self._device = store, digests, device
         self._resident: Tensor | None = None
         shape = (len(digests), size, size, 3)
         if (
@@ -53,8 +47,11 @@ class LiveFeed:
         else:
             pixels = self._resident[upload(rows, self._device)]
         with torch.autocast(self._device.type, enabled=False):
-            images = make_view(pixels, view, generator, self._policy)
-        return self._trunk(images)
+            return make_view(pixels, view, generator, self._policy)
+
+
+def through(trunk: nn.Module, feed: Feed) -> Feed:
+    return torch.no_grad()(lambda rows, view, generator: trunk(feed(rows, view, generator)))
 
 
 class CachedFeed:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 import torch
@@ -24,13 +24,35 @@ _LARGE_WEIGHTS = 50_000_000
 _CPU = torch.device("cpu")
 
 
+def _fast_linears(network: nn.Module) -> FastLinears:
+    is_large = sum(weight.numel() for weight in network.parameters()) > _LARGE_WEIGHTS
+    return FastLinears(network, training_dtype(_CPU) if is_large else torch.float32)
+
+
+def embedder(network: nn.Module) -> Callable[[Tensor], Tensor]:
+    """For pixels that are not to be cached. They must lie on the network's device."""
+    linears = _fast_linears(network)
+
+    @torch.no_grad()
+    def run(batch: Tensor) -> Tensor:
+        with linears:
+            return network(batch)
+
+    def embed(pixels: Tensor) -> Tensor:
+        batches = pixels.split(forward_batch_size(pixels.device))
+        with one_batch_per_core(pixels.device) as threads:
+            return torch.cat(list(map_ahead(run, batches, 2 * threads, threads)))
+
+    return embed
+
+
 class CachedViews:
     """The outputs of one frozen network for the original and `strong_count` strong views of each image."""
 
     def __init__(
         self, network: nn.Module, name: str, size: int, augmentation: str, strong_count: int, strong_size: int
     ) -> None:
-        self._network, self._size, self._strong_size = network, size, strong_size
+        self.network, self._size, self._strong_size = network, size, strong_size
         self._policy = POLICIES[augmentation]
         self._cache = TrunkCache(network, (name, size))
         kind = "strong" if augmentation == "bvcr" else augmentation
@@ -39,6 +61,10 @@ class CachedViews:
     def complete(self) -> set[str]:
         """The images that need no decoding."""
         return set.intersection(*map(self._cache.images, self._views))
+
+    def passes_left(self, digests: set[str]) -> float:
+        original, *strong = (len(digests - self._cache.images(view)) for view in self._views)
+        return original + sum(strong) * (self._strong_size / self._size) ** 2
 
     def load(
         self, store: ImageStore, digests: Sequence[str], device: torch.device, reporter: Reporter
@@ -86,8 +112,7 @@ class CachedViews:
         jobs.sort()  # Takes the views in turn, which keeps the estimate of the time left steady.
         if not jobs:
             return
-        is_large = sum(weight.numel() for weight in self._network.parameters()) > _LARGE_WEIGHTS
-        linears = FastLinears(self._network.to(device), training_dtype(_CPU) if is_large else torch.float32)
+        linears = _fast_linears(self.network.to(device))
         loaded = (
             (upload(store.pixels(batch, self._size), device), batch, number, linears)
             for batch, number in jobs
@@ -118,4 +143,4 @@ class CachedViews:
             )
             pixels = reduced.permute(0, 2, 3, 1)
         with linears:
-            return self._network(pixels).cpu()
+            return self.network(pixels).cpu()

@@ -10,25 +10,22 @@ _TEMPERATURE_RANGE = (0.05, 50.0)
 _SMOOTHING_PER_SQUARED_ERROR, _MOST_SMOOTHING = 1.3, 0.5
 
 
-def expected_accuracy(answers: Tensor, teacher_probabilities: Tensor) -> float:
-    """The share of `answers` that are right, were the teacher's probabilities the true chances."""
-    return float(teacher_probabilities.gather(1, answers[:, None]).mean())
-
-
-def calibrate(logits: Tensor, accuracy: float) -> tuple[float, float]:
-    """The temperature and the smoothing at which the mean confidence equals `accuracy`.
+def calibrate(logits: Tensor, weights: Tensor, accuracy: float) -> tuple[float, float]:
+    """The temperature and the smoothing at which the mean confidence, by `weights`, equals `accuracy`.
 
     On a hard task whole clusters are wrong, and look as sure as any. Smoothing caps every answer.
     """
     smoothing = min(_MOST_SMOOTHING, _SMOOTHING_PER_SQUARED_ERROR * (1 - accuracy) ** 2)
-    return fit_temperature(logits, (accuracy - smoothing / logits.shape[2]) / (1 - smoothing)), smoothing
+    return fit_temperature(
+        logits, weights, (accuracy - smoothing / logits.shape[2]) / (1 - smoothing)
+    ), smoothing
 
 
-def fit_temperature(logits: Tensor, accuracy: float) -> float:
+def fit_temperature(logits: Tensor, weights: Tensor, accuracy: float) -> float:
     """At which the mean confidence of `logits`, (branches, pool, classes), equals `accuracy`."""
     low, high = _TEMPERATURE_RANGE
     for _ in range(20):
         middle = math.sqrt(low * high)
-        too_sure = mean_probabilities(logits, middle).amax(dim=1).mean() > accuracy
+        too_sure = weights @ mean_probabilities(logits, middle).amax(dim=1) > accuracy
         low, high = (middle, high) if too_sure else (low, middle)
     return low

@@ -1,12 +1,11 @@
-"""The model's accuracy on the pool, from the labels that the teacher answered while they were hidden."""
+"""The model's accuracy, from the labels that the teacher answered while they were hidden."""
 
-import torch
 from torch import Tensor
 
 from bvcr.intervals import Z_95, wilson_interval
 from bvcr.train.data.rows import Rows
-from bvcr.train.judge.calibration import expected_accuracy
 from bvcr.train.judge.metrics import Estimate
+from bvcr.train.judge.outlook import Outlook
 from bvcr.train.teachers.coverage import covered_share
 from bvcr.train.teachers.evidence import enough_to_reach_every_class
 from bvcr.train.teachers.teacher import Teacher
@@ -17,8 +16,8 @@ _CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
 _DISAGREEMENT_MARGIN = 0.25
 
 
-def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, answers: Tensor) -> Estimate | str:
-    """For the model's `answers` on the pool, or else the reason that the labels support no figure."""
+def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, outlook: Outlook) -> Estimate | str:
+    """Or else the reason that the labels support no figure."""
     distinct = round(float(teacher.label_votes.sum()))
     if distinct < _FEWEST_LABELS:
         return f"it takes {_FEWEST_LABELS} target labels, not counting near-copies, and there are {distinct}"
@@ -52,7 +51,8 @@ def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, answers: T
         float(weights @ ((guesses == labels).float() - confidence)) * count / (count + _CONFIDENCE_VOTES)
     )
     ceiling = (count + _CONFIDENCE_VOTES * pool_confidence) / (count + _CONFIDENCE_VOTES)
-    accuracy = min(ceiling, max(0, expected_accuracy(answers, pool) + surplus))
+    lead, lead_error = outlook.lead
+    accuracy = min(ceiling, max(0, pool_confidence + lead + surplus))
     plain = min(
         1, max(0, accuracy + float(weights @ confidence) - pool_confidence)
     )  # With no such correction.
@@ -60,7 +60,7 @@ def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, answers: T
         wilson_interval(min(accuracy, plain), count)[0],
         wilson_interval(max(accuracy, plain), count)[1],
     )
-    margin = _DISAGREEMENT_MARGIN * float(torch.ne(answers, pool.argmax(dim=1)).float().mean())
+    margin = _DISAGREEMENT_MARGIN * outlook.disagreement + lead_error
     return Estimate(
         accuracy=_percent(accuracy * (1 - unlike)),
         low=_percent(low * (1 - unlabelled - unlike) - margin),

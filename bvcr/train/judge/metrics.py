@@ -22,6 +22,8 @@ class ImageCounts(TypedDict):
     labeled: int
     validation: NotRequired[int]
     pool: int
+    taught: NotRequired[int]
+    kept_back: NotRequired[int]
     scored: int
     unrelated: int
     skipped: int
@@ -32,17 +34,27 @@ class Teaching(TypedDict):
     trust: float
     names_weight: float | None
     accuracy: float | None
+    shortfall: NotRequired[float | None]
+
+
+class Unseen(TypedDict):
+    """The pool's images that training never saw and that have a held-out label."""
+
+    accuracy: float
+    images: int
 
 
 class Metrics(TypedDict):
     accuracy: float | None
     baseline_accuracy: float | None
     calibration_error: float | None
+    unseen: NotRequired[Unseen | None]
     estimate: Estimate | None
     no_estimate: NotRequired[str | None]
     teacher: NotRequired[Teaching | None]
     unlabelled_classes: NotRequired[list[str]]
     unanswered_classes: NotRequired[list[str]]
+    unsafe_views: NotRequired[list[str]]
     selected: NotRequired[Selected | None]
     images: ImageCounts
     sample: bool

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.task import Task
-from bvcr.train.judge.metrics import Metrics, Teaching
+from bvcr.train.judge.metrics import Metrics, Teaching, Unseen
 from bvcr.train.judge.stage import Judgement
 from bvcr.train.prepare import Prepared
 from bvcr.train.refine.stage import Refined
+from bvcr.train.teachers.near_copies import copy_radius
 from bvcr.train.teachers.teacher import Teacher
 
 _CALIBRATION_BINS = 15
@@ -41,11 +42,14 @@ def without_near_copies(
     rows = prepared.rows
     if teacher is None or not len(rows.labelled):
         return dict(held_out)
-    features = prepared.teacher_features.original
+    features, radius = prepared.teacher_features, teacher.copy_radius
+    if len(features) < len(rows.labels):  # The teacher saw only part of the pool.
+        features, taught = prepared.features.original, prepared.taught_rows.pool
+        radius = copy_radius(features[taught], teacher.probabilities[taught].argmax(dim=1))
     nearest = torch.cat(
         [(part @ features[rows.labelled].T).amax(dim=1) for part in features[rows.pool].split(1024)]
     )
-    apart = dict(zip(prepared.task.pool, (1 - nearest >= teacher.copy_radius).tolist(), strict=True))
+    apart = dict(zip(prepared.task.pool, (1 - nearest >= radius).tolist(), strict=True))
     return {path: label for path, label in held_out.items() if apart.get(path)}
 
 
@@ -66,31 +70,49 @@ def measure(
     def classes_without(present: Iterable[int]) -> list[str]:
         return [task.classes[label] for label in sorted(set(range(len(task.classes))).difference(present))]
 
-    teaching = None
+    taught, kept_back = len(prepared.taught_task.pool), len(prepared.kept_back)
+    places = torch.tensor(positions, dtype=torch.long)
+    is_taught, is_unseen = places < taught, (places < kept_back) | (places >= taught)
+
+    def accuracy_where(chosen: Tensor, probabilities: Tensor) -> float:
+        return round(accuracy(probabilities[places[chosen]], labels[chosen]), 2)
+
+    unseen = teaching = None
+    if is_unseen.any():
+        unseen = Unseen(
+            accuracy=accuracy_where(is_unseen, judgement.probabilities), images=int(is_unseen.sum())
+        )
     if teacher and takes_teacher(prepared.settings):
         teaching = Teaching(
             backbone=prepared.teacher_key.backbone,
             trust=round(teacher.trust, 2),
             names_weight=teacher.names_weight and round(teacher.names_weight, 2),
-            accuracy=scored(accuracy, teacher.probabilities[prepared.rows.pool]),
+            accuracy=accuracy_where(is_taught, teacher.probabilities[prepared.taught_rows.pool])
+            if is_taught.any()
+            else None,
+            shortfall=judgement.shortfall and round(100 * judgement.shortfall, 1),
         )
     return {
         "accuracy": scored(accuracy, judgement.probabilities),
         "baseline_accuracy": scored(accuracy, judgement.baseline_probabilities),
         "calibration_error": scored(calibration_error, judgement.probabilities),
+        "unseen": unseen,
         "estimate": None if isinstance(estimate, str) else estimate,
         "no_estimate": estimate if isinstance(estimate, str) else None,
         "teacher": teaching,
         "unlabelled_classes": classes_without(task.labelled.values()),
         "unanswered_classes": classes_without(judgement.probabilities.argmax(dim=1).tolist()),
+        "unsafe_views": list(prepared.unsafe_augmentations),
         "selected": refined.selected,
         "images": {
             "source": len(task.source),
             "labeled": len(task.labelled),
             "validation": len(task.validation),
             "pool": len(task.pool),
+            "taught": taught,
+            "kept_back": kept_back,
             "scored": len(positions),
-            "unrelated": len(task.pool) - len(teacher.related) if teacher and teaching else 0,
+            "unrelated": taught - len(teacher.related) if teacher and teaching else 0,
             "skipped": len(prepared.bank.store.failures),
         },
         "sample": False,

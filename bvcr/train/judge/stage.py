@@ -8,10 +8,10 @@ from torch import Tensor
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
 from bvcr.train.accel.onednn import FastLinears
-from bvcr.train.features.feeds import Feed
-from bvcr.train.judge.calibration import calibrate, expected_accuracy
+from bvcr.train.judge.calibration import calibrate
 from bvcr.train.judge.estimate import estimate_accuracy
 from bvcr.train.judge.metrics import Estimate
+from bvcr.train.judge.outlook import Outlook
 from bvcr.train.models.model import Model, branch_logits, mean_probabilities, smoothed
 from bvcr.train.prepare import Prepared
 from bvcr.train.teachers.teacher import Teacher
@@ -29,32 +29,41 @@ class Judgement:
     """(pool, classes): S+T's, on the frozen backbone."""
     estimate: Estimate | str
     """Or the reason that there is none."""
+    shortfall: float | None = None
+    """The share of images that a student loses to its teacher, if that is clearly large."""
 
 
 def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: Reporter) -> Judgement:
     """Sets the model's temperature and smoothing."""
-    pool = prepared.rows.pool
-    logits = _predict_logits(model, prepared.feed, pool, reporter)
+    pool, rows = prepared.rows.pool, prepared.taught_rows
+    logits = _predict_logits(model, prepared, reporter)
     baseline = prepared.baseline.logits(prepared.features.original[pool]).softmax(dim=1)
-    check_not_collapsed(mean_probabilities(logits), teacher.probabilities[pool] if teacher else baseline)
+    check_not_collapsed(mean_probabilities(logits), teacher.probabilities[rows.pool] if teacher else baseline)
     if teacher is None:  # The paper's model is left as published.
         return Judgement(
             mean_probabilities(logits), baseline, "a run with no warm start has no teacher to judge it"
         )
-    answers = mean_probabilities(logits).argmax(dim=1)
-    temperature, smoothing = calibrate(logits, expected_accuracy(answers, teacher.probabilities[pool]))
+    taught = logits[:, : len(rows.pool)]
+    outlook = Outlook.of(
+        mean_probabilities(taught), teacher.probabilities[rows.pool], len(prepared.kept_back)
+    )
+    temperature, smoothing = calibrate(taught, outlook.weights, outlook.accuracy)
     model.temperature.fill_(temperature)
     model.smoothing.fill_(smoothing)
-    estimate = estimate_accuracy(teacher, prepared.teacher_features.original, prepared.rows, answers)
-    return Judgement(smoothed(mean_probabilities(logits, temperature), smoothing), baseline, estimate)
+    return Judgement(
+        smoothed(mean_probabilities(logits, temperature), smoothing),
+        baseline,
+        estimate_accuracy(teacher, prepared.teacher_features, rows, outlook),
+        outlook.shortfall,
+    )
 
 
 @torch.no_grad()
-def _predict_logits(model: Model, feed: Feed, rows: Tensor, reporter: Reporter) -> Tensor:
-    """(branches, rows, classes), in fp32 as the exported model runs."""
-    generator = torch.Generator().manual_seed(0)
-    batches = rows.split(_PREDICTION_BATCH)
-    with FastLinears(model.branches):
+def _predict_logits(model: Model, prepared: Prepared, reporter: Reporter) -> Tensor:
+    """(branches, pool, classes), in fp32 as the exported model runs."""
+    feed, generator = prepared.outputs_of(model.trunk), torch.Generator().manual_seed(0)
+    batches = prepared.rows.pool.split(_PREDICTION_BATCH)
+    with FastLinears(model.branches if prepared.settings.on_cached_features else model):
         logits = [
             branch_logits(model.branches, feed(batch, "original", generator)).cpu()
             for batch in reporter.track(batches, "Classifying the pool", len(batches))

@@ -18,16 +18,11 @@ from bvcr.train.config.settings import Settings
 from bvcr.train.data.label_file import LabelSheet
 from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, StrPaths, resolve_request
 from bvcr.train.labelling.choosing import choose
-from bvcr.train.prepare import prepare
+from bvcr.train.prepare import prepare, teacher_key
 from bvcr.train.runs.folder import Run
 from bvcr.train.teachers.guide import guide
 
 GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
-# What of a run's settings decides its frozen features and its classes.
-_KEPT_SETTINGS = (
-    *("backbone", "weights", "image_size", "teacher", "teacher_weights", "teacher_image_size"),
-    *("new_classes", "seed", "source_per_class"),
-)
 
 
 def suggest(
@@ -64,8 +59,7 @@ def suggest(
     else:
         run = run if isinstance(run, Run) else Run(Path(run))
         request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
-    given = resolve_settings(choices, "cpu")
-    frozen = resolve_settings({name: getattr(given, name) for name in _KEPT_SETTINGS}, "cpu")
+    frozen = _teacher_alone(resolve_settings(choices, "cpu"))
 
     sheet = LabelSheet(output, request.targets)
     sheet.require_label_column()
@@ -80,6 +74,14 @@ def suggest(
     if run and (apart := len(labels) - len(own_labels)):
         reporter.say(f"{output} lacks {apart} of the labels in {run.labels_file}. Give both as --labeled.")
     return picks
+
+
+def _teacher_alone(given: Settings) -> Settings:
+    """The settings that run only the teacher's backbone, over the whole pool."""
+    kept = {name: getattr(given, name) for name in ("new_classes", "seed", "source_per_class")}
+    return resolve_settings(
+        {"recipe": "fast", "teacher": "self", **teacher_key(given)._asdict(), **kept}, "cpu"
+    )
 
 
 def _labels_of(run: Run) -> dict[str, str]:
@@ -99,7 +101,7 @@ def _pick(
     request = dataclasses.replace(request, shots=0, labeled=())
     with prepare(request, settings, device, reporter, labels=labels) as (prepared, _):
         task, digests, features = prepared.task, prepared.bank.store.digests, prepared.teacher_features
-        teacher = guide(features.original, prepared.name_features, prepared.rows)
+        teacher = guide(features, prepared.name_features, prepared.rows)
 
     # No image is offered twice, under any name.
     taken = {
@@ -111,9 +113,7 @@ def _pick(
     if not open_positions:
         raise BvcrError("Every target image is listed already.")
     count = min(count or DEFAULT_SHOTS * len(task.classes), len(open_positions))
-    positions = choose(
-        features.original, prepared.rows, teacher, list(open_positions.values()), count, settings.seed
-    )
+    positions = choose(features, prepared.rows, teacher, list(open_positions.values()), count, settings.seed)
     probabilities = teacher.probabilities[prepared.rows.pool]
     return [
         Prediction(

@@ -24,6 +24,7 @@ _ALIASES = {
     "siglip2-b": siglip.NAME,
     "vit-b-16-siglip2": siglip.NAME,
     "dinov2-s": "vit_small_patch14_dinov2.lvd142m",
+    "mobilenetv3-l": "mobilenetv3_large_100.ra_in1k",
     "resnet34": "resnet34.tv_in1k",
     "resnet-34": "resnet34.tv_in1k",
     "vgg16": "vgg16.tv_in1k",
@@ -143,6 +144,15 @@ def load_backbone(
     return Backbone(nn.Sequential(normalise, lower), upper, width, takes_half_size)
 
 
+def weights_by_depth(trunk: Any) -> list[list[nn.Parameter]]:
+    """A trunk's weights in its blocks or stages, from the pixels up."""
+    network = trunk[-1].vit if isinstance(trunk[-1], _LowerBlocks) else trunk[-1]
+    if not hasattr(network, "group_matcher"):
+        return [list(network.parameters())]
+    groups = timm.models.group_parameters(network, network.group_matcher(coarse=True), return_values=True)
+    return [groups[depth] for depth in sorted(groups)]
+
+
 def _check_name(name: str, *, needs_download: bool) -> None:
     if name == "alexnet":
         return
@@ -181,7 +191,7 @@ def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, n
         return network, nn.Identity()
     if not reads_class_token:
         raise UsageError(
-            f"Only a ViT with one class token can be tuned in part. For {name}, use --recipe fast or paper."
+            f"Only a ViT with one class token can be tuned in part. For {name}, set tuned_blocks = 0."
         )
     if tuned_blocks > len(network.blocks):
         raise UsageError(f"tuned_blocks is {tuned_blocks}, but {name} has {len(network.blocks)} blocks.")

@@ -1,5 +1,7 @@
 """A model from its settings, and from a run's weights."""
 
+import copy
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -15,6 +17,8 @@ from bvcr.train.refine.methods import find_method
 
 def build_model(backbone: Backbone, settings: Settings, classes: int) -> Model:
     method = find_method(settings.method)
+    if settings.trunk_learns:  # The pretrained one still gives the frozen features.
+        backbone = replace(backbone, trunk=copy.deepcopy(backbone.trunk))
     return Model(
         backbone, method.branch_names, classes, LinearHead if settings.warm_start else method.make_head
     )

@@ -1,4 +1,4 @@
-"""The one shape of every model: a frozen, shared trunk, and branches that train."""
+"""The one shape of every model: a shared trunk, and branches."""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from bvcr.train.features.feeds import Feed
+from bvcr.train.models.modes import batch_norms
 
 _BATCH = 64
 
 
 @torch.no_grad()
 def take_pool_statistics(branches: nn.ModuleDict, feed: Feed, pool: Tensor) -> None:
-    layers = [layer for layer in branches.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    layers = batch_norms(branches)
     if len(pool) < 2:
         return
     for layer in layers:

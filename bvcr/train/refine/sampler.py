@@ -17,6 +17,7 @@ from bvcr.train.features.augment import View
 from bvcr.train.features.feeds import Feed
 
 _FEWEST_EPOCHS = 20
+_FEWEST_STEPS = 30
 
 
 class Needs(NamedTuple):
@@ -29,7 +30,7 @@ class Needs(NamedTuple):
 
 class Batch(NamedTuple):
     views: tuple[Tensor, ...]
-    """The trunk's outputs for each view that the method needs."""
+    """The trunk's outputs for each view that the method needs. `WithTrunk` takes pixels."""
     rows: Tensor
     labels: Tensor
 
@@ -61,10 +62,14 @@ def derive_seed(*parts: int) -> int:
 def schedule(settings: BudgetSettings, rows: Rows) -> tuple[int, int]:
     """The steps in the run, and in an epoch."""
     one_pass = max(1, len(rows.source) // settings.batch_size)
-    if settings.steps is None:
+    steps = settings.steps
+    if steps is None and settings.most_steps:
+        wanted = settings.pool_passes * len(rows.pool) // settings.pool_batch_size
+        steps = min(settings.most_steps, max(_FEWEST_STEPS, wanted))
+    if steps is None:
         return settings.epochs * one_pass, one_pass
     # Epochs shrink in a short run, so that teacher and student still swap many times.
-    return settings.steps, max(1, min(one_pass, settings.steps // _FEWEST_EPOCHS))
+    return steps, max(1, min(one_pass, steps // _FEWEST_EPOCHS))
 
 
 @functools.lru_cache(maxsize=16)

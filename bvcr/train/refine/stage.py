@@ -31,21 +31,28 @@ class Refined:
 
 def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, reporter: Reporter) -> Refined:
     """Goes on from `checkpoint`, if that exists."""
-    settings, rows = prepared.settings, prepared.rows
+    settings, rows = prepared.settings, prepared.training_rows
     teacher = teacher if takes_teacher(settings) else None
-    features, baseline, feed = prepared.features, prepared.baseline, prepared.feed
+    features, baseline, inputs = prepared.features, prepared.baseline, prepared.inputs
     torch.manual_seed(settings.seed)
     model = build_model(prepared.backbone, settings, rows.classes)
+    if teacher:
+        teacher = dataclasses.replace(
+            teacher, related=teacher.related[torch.isin(teacher.related, rows.pool)]
+        )
     if settings.warm_start:
         start_heads(model, features.original, rows, baseline, teacher)
     model.branches.to(prepared.device)
-    if teacher:
-        if not teacher.trust:
-            return Refined(model, History((), steps=0))
+    # Heads have nothing to learn but the pool's clusters. A backbone learns from the labels too.
+    rate_scale = teacher.trust if teacher and settings.frozen else 1
+    if not rate_scale:
+        return Refined(model, History((), steps=0))
+    if teacher and len(teacher.related):
         rows = dataclasses.replace(rows, pool=teacher.related)
 
     method = find_method(settings.method)(model.branches, settings, rows, teacher)
-    loop = Loop(method, settings, rows, feed, prepared.device, rate_scale=teacher.trust if teacher else 1)
+    trunk, feed = (model.trunk, inputs) if settings.trunk_learns else (None, prepared.outputs_of(model.trunk))
+    loop = Loop(method, trunk, settings, rows, feed, prepared.device, rate_scale)
     loop.run(checkpoint, reporter)
     if settings.pool_statistics and "pool_statistics" not in unused_settings(settings):
         take_pool_statistics(model.branches, feed, rows.pool)

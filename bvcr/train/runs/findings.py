@@ -35,13 +35,13 @@ class Findings(NamedTuple):
 @torch.no_grad()
 def gather_findings(prepared: Prepared, model: Model, judgement: Judgement, order: Tensor) -> Findings:
     """`order` lists the pool's positions as predictions.csv has them."""
-    rows = prepared.rows
+    rows, feed = prepared.rows, prepared.outputs_of(model.trunk)
     source = rows.source[:_MAP_SOURCE]  # Rows are in content order, so the first are a fair sample.
     shown = torch.cat([source, rows.pool[:_MAP_POOL]])
 
     def adapted(batch: Tensor) -> Tensor:
-        outputs = prepared.feed(batch, "original", torch.Generator())
-        if prepared.settings.tuned_blocks:
+        outputs = feed(batch, "original", torch.Generator())
+        if not prepared.settings.frozen:
             return torch.cat(
                 [branch.get_submodule("upper")(outputs) for branch in model.branches.values()], 1
             )

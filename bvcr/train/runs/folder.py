@@ -1,6 +1,5 @@
 """A run on disk. docs/formats.md describes each file."""
 
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -19,16 +18,17 @@ from pydantic import TypeAdapter
 
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
-from bvcr.train.config.recipes import RECIPES
 from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import unused_settings
 from bvcr.train.data.request import DataRequest, as_list
 from bvcr.train.features.cache import cache_location
 from bvcr.train.judge.metrics import Metrics
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUNS = Path("runs")
 _REMEMBERED = 20
+# For the settings that have no default of their own, and that a run may leave unread.
+_STAND_INS = {"cached_views": 0, "learning_rate": 0, "pool_batch_size": 32, "threshold": 0.8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,9 +165,7 @@ class Run:
                 data = fields["data"]
                 data["targets"], data["labeled"] = [data.pop("target")], as_list(data.get("labeled"))
             if version > 2:  # It leaves out the settings that were not read.
-                recipe = RECIPES[fields["settings"]["recipe"]]("cpu")
-                defaults = dataclasses.asdict(recipe) | {"teacher": "self"}
-                fields["settings"] = defaults | fields["settings"]
+                fields["settings"] = _STAND_INS | fields["settings"]
             return _PLAN.validate_python(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise BvcrError(f"{self.plan_file} is damaged, or is not from bvcr-train.") from error

@@ -2,23 +2,29 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bvcr.intervals import FEWEST_TO_SCORE
-from bvcr.train.config.settings import Settings
+from bvcr.train.accel.devices import describe
+from bvcr.train.config.recipes import MODEL_SIZES
 from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.classes import listed
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.task import Task
 from bvcr.train.judge.metrics import Metrics
+from bvcr.train.prepare import Prepared
+from bvcr.train.refine.sampler import schedule
 from bvcr.train.runs.folder import Run
+from bvcr.train.runs.forecast import expected_seconds
 
-_SKIPS_SHOWN = 10
 _CLASSES_SHOWN = 400
 
 
-def opening(data: DataRequest, settings: Settings, task: Task, steps: int, device: str, run: Run) -> str:
+def opening(data: DataRequest, prepared: Prepared, run: Run) -> str:
+    settings, task = prepared.settings, prepared.task
+    steps, _ = schedule(settings, prepared.training_rows)
+    taught = len(prepared.taught_task.pool)
+    limited = f", on {taught} of the pool's images" if taught < len(task.pool) else ""
     lines = [
         f"Source   {', '.join(map(_short, data.sources))}: {len(task.source)} images",
         f"Target   {', '.join(map(_short, data.targets))}: "
@@ -26,13 +32,29 @@ def opening(data: DataRequest, settings: Settings, task: Task, steps: int, devic
         *_classes(task),
         f"Recipe   {settings.recipe}: {settings.method} on {settings.backbone}, "
         f"{settings.image_size} px, {steps} steps",
-        *([f"Teacher  {settings.teacher}"] if takes_teacher(settings) and settings.teacher != "self" else []),
-        f"Device   {device}",
+        *(
+            [f"Teacher  {settings.teacher}{limited}"]
+            if limited or (takes_teacher(settings) and settings.teacher != "self")
+            else []
+        ),
+        f"Device   {describe(prepared.device)}",
         f"Run      {run.path}",
     ]
+    if seconds := expected_seconds(prepared):
+        quicker = "" if settings.frozen else " The quick way is --recipe fast, which trains no backbone."
+        lines.append(f"Time     {_duration(seconds)}.{quicker}")
     if data.is_sample:
         lines.insert(0, "Using the built-in sample: drawn pictures, for trying the commands.")
     return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 50:
+        return "under a minute"
+    minutes = round(seconds / 60)
+    return (
+        f"about {minutes / 60:.1f} hours" if minutes > 100 else f"about {minutes} minute{'s' * (minutes > 1)}"
+    )
 
 
 def _classes(task: Task) -> list[str]:
@@ -43,23 +65,6 @@ def _classes(task: Task) -> list[str]:
     return lines
 
 
-def in_two_classes(pictures: Sequence[Mapping[str, str]]) -> str:
-    lines = [
-        "  " + " and ".join(f"{path} ({name})" for name, path in paths.items())
-        for paths in pictures[:_SKIPS_SHOWN]
-    ]
-    return "\n".join(
-        [f"{len(pictures)} picture(s) are in two classes, so one of the labels is wrong:", *lines]
-    )
-
-
-def skipped(failures: Mapping[str, str]) -> str:
-    lines = [f"  {path}: {reason}" for path, reason in list(failures.items())[:_SKIPS_SHOWN]]
-    return "\n".join(
-        [f"Skipping {len(failures)} unreadable file(s), which a run lists in its skipped.csv:", *lines]
-    )
-
-
 def interrupted(run: Run) -> str:
     return f"Stopped. To go on: {run.resume_command}"
 
@@ -68,10 +73,11 @@ def verdict(metrics: Metrics) -> list[str]:
     """What is known of the accuracy."""
     accuracy, scored, estimate = metrics["accuracy"], metrics["images"]["scored"], metrics["estimate"]
     if accuracy is not None and scored >= FEWEST_TO_SCORE:
-        return [
+        lines = [
             f"Accuracy {accuracy:.1f}% on {scored} held-out images. "
             f"From the source and target labels alone (S+T): {metrics['baseline_accuracy']:.1f}%."
         ]
+        return [*lines, *unseen_accuracy(metrics)]
     held_out = "There are no held-out labels."
     if accuracy is not None:
         held_out = (
@@ -87,6 +93,15 @@ def verdict(metrics: Metrics) -> list[str]:
     return [held_out, f"The accuracy is not known{f': {reason}' if reason else ''}."]
 
 
+def unseen_accuracy(metrics: Metrics) -> list[str]:
+    if not (unseen := metrics.get("unseen")) or unseen["images"] < FEWEST_TO_SCORE:
+        return []
+    return [
+        f"On the {unseen['images']} of them that training never saw, even unlabelled, it is "
+        f"{unseen['accuracy']:.1f}%. Expect that on new images."
+    ]
+
+
 def remarks(metrics: Metrics) -> list[str]:
     """What the teacher decided, and which classes need attention."""
     lines, images = [], metrics["images"]
@@ -97,6 +112,13 @@ def remarks(metrics: Metrics) -> list[str]:
         lines.append(f"The pool's clusters are {decision} ({trust:.0%}){reason}.")
         if names is not None:
             lines[-1] += f" The class names count for {names:.0%}, by how well they fit the labels."
+        if shortfall := teacher.get("shortfall"):
+            lines.append(
+                f"On images that training never saw, the model is about {shortfall:.0f} points worse than "
+                f"its teacher. {_way_to_match(teacher['backbone'])} is as good as the teacher, and is slower."
+            )
+    if unsafe := metrics.get("unsafe_views"):
+        lines.append(f"Views that would change or erase a label, and were not used: {', '.join(unsafe)}")
     if images["unrelated"]:
         lines.append(
             f"{images['unrelated']} pool image(s) are far from every class: classified, but not learnt from."
@@ -106,6 +128,12 @@ def remarks(metrics: Metrics) -> list[str]:
     if unanswered := metrics.get("unanswered_classes"):
         lines.append(f"Classes that are never the answer: {listed(unanswered, _CLASSES_SHOWN)}")
     return lines
+
+
+def _way_to_match(teacher: str) -> str:
+    if teacher == MODEL_SIZES["large"]:
+        return "--model-size large"
+    return f"--recipe fast --backbone {teacher} --teacher self"
 
 
 def closing(data: DataRequest, run: Run) -> str:

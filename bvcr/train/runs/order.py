@@ -72,7 +72,5 @@ def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool)
 
 
 def _would_change(used: Settings, choices: Mapping[str, Any]) -> bool:
-    if used.tuned_blocks and not used.cached_views:  # As a run that has too many images to cache ends up.
-        choices = {**choices, "cached_views": 0}
-    asked, unused = dataclasses.asdict(override(used, choices)), unused_settings(used)
-    return any(value != getattr(used, name) for name, value in asked.items() if name not in unused)
+    before, asked = (dataclasses.asdict(override(used, changes)) for changes in ({}, choices))
+    return any(asked[name] != before[name] for name in asked.keys() - unused_settings(used).keys())

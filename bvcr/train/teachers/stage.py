@@ -9,4 +9,4 @@ def teach(prepared: Prepared) -> Teacher | None:
     """None for the paper's recipe. A baseline does not learn from its teacher, but is judged by it."""
     if not prepared.settings.warm_start:
         return None
-    return guide(prepared.teacher_features.original, prepared.name_features, prepared.rows)
+    return guide(prepared.teacher_features, prepared.name_features, prepared.taught_rows)

@@ -13,10 +13,14 @@ from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.features.augment import View
 from bvcr.train.models.heads import mlp_head
+from bvcr.train.models.modes import evaluating
 from bvcr.train.refine.sampler import Needs, Step
 from bvcr.train.teachers.teacher import Teacher
 
 Losses = dict[str, Tensor]
+
+# The model's own share of a pseudo-label, for each share of the pool that the teacher expects to get wrong.
+_OWN_SHARE_PER_ERROR, _MOST_OWN_SHARE = 3, 0.9
 
 
 def consistency(strong_logits: Tensor, weak_probabilities: Tensor, threshold: float) -> Tensor:
@@ -27,13 +31,19 @@ def consistency(strong_logits: Tensor, weak_probabilities: Tensor, threshold: fl
     ).mean()
 
 
+def soft_consistency(strong_logits: Tensor, weak_probabilities: Tensor) -> Tensor:
+    """Cross-entropy to the squared probabilities. Each image counts by how far it is above a blind guess."""
+    chance = 1 / weak_probabilities.shape[1]
+    weights = (weak_probabilities.amax(dim=1) - chance) / (1 - chance)
+    sharpened = F.normalize(weak_probabilities.square(), p=1, dim=1)
+    return (weights * F.cross_entropy(strong_logits, sharpened, reduction="none")).mean()
+
+
 @torch.no_grad()
 def frozen_logits(branch: nn.Module, inputs: Tensor) -> Tensor:
     """Leaves the branch's batch statistics as they are."""
-    was_training = branch.training
-    logits = branch.eval()(inputs)
-    branch.train(was_training)
-    return logits
+    with evaluating(branch):
+        return branch(inputs)
 
 
 class Method(nn.Module, ABC):
@@ -63,6 +73,10 @@ class Method(nn.Module, ABC):
         self.register_buffer(
             "teacher_probabilities", teacher.probabilities if teacher else None, persistent=False
         )
+        self._final_own_share = 0.0
+        if teacher:
+            error = 1 - float(teacher.probabilities[rows.pool].amax(dim=1).mean())
+            self._final_own_share = teacher.trust * min(_MOST_OWN_SHARE, _OWN_SHARE_PER_ERROR * error)
         for name in ("accepted", "agreement"):
             self.register_buffer(name, torch.tensor(math.nan), persistent=False)
 
@@ -84,16 +98,29 @@ class Method(nn.Module, ABC):
 
     @property
     def labelled_views(self) -> tuple[View, ...]:
-        return ("original", "weak", "strong") if self.settings.labelled_augmentation else ("original",)
+        if not self.settings.labelled_augmentation:
+            return ("original",)
+        return ("strong",) if self.settings.weak_share else ("original", "weak", "strong")
 
     def branch(self, number: int = 0) -> Any:
         return self.branches[self.branch_names[number]]
 
-    def with_teacher(self, probabilities: Tensor, rows: Tensor) -> Tensor:
+    def with_teacher(self, probabilities: Tensor, rows: Tensor, progress: Tensor) -> Tensor:
         """(batch, classes): the model's own answers, blended with the teacher's."""
         if self.teacher_probabilities is None:
             return probabilities
-        return probabilities.lerp(self.teacher_probabilities[rows], self.settings.guide_weight)
+        taught, weight = self.teacher_probabilities[rows], self.settings.guide_weight
+        if weight == "auto":  # The model's answers are worth little until it has learnt from the teacher.
+            return taught.lerp(probabilities, self._final_own_share * (2 * progress).clamp(max=1))
+        return probabilities.lerp(taught, weight)
+
+    def pseudo_label_loss(self, strong_logits: Tensor, probabilities: Tensor, progress: Tensor) -> Tensor:
+        settings = self.settings
+        weight = (progress / settings.ramp_share).clamp(max=1) if settings.ramp_share else 1
+        if settings.soft_labels:
+            return weight * soft_consistency(strong_logits, probabilities)
+        return weight * consistency(strong_logits, probabilities, settings.threshold)
 
     def record_accepted(self, probabilities: Tensor) -> None:
-        self.accepted.copy_((probabilities.amax(dim=-1) >= self.settings.threshold).float().mean())
+        if not self.settings.soft_labels:
+            self.accepted.copy_((probabilities.amax(dim=-1) >= self.settings.threshold).float().mean())

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bvcr.train.models.heads import LinearHead
-from bvcr.train.refine.methods.base import Losses, Method, consistency, frozen_logits
+from bvcr.train.refine.methods.base import Losses, Method, frozen_logits
 from bvcr.train.refine.sampler import Needs, Step, all_views
 
 
@@ -42,7 +42,7 @@ class FixMatch(Method):
         targets = frozen_logits(self.branch(), weak).softmax(dim=1)
         self.record_accepted(targets)
         known, unknown = self.branch()(torch.cat([inputs, strong])).split([len(labels), len(strong)])
-        unlabelled = consistency(unknown, targets, self.settings.threshold)
+        unlabelled = self.pseudo_label_loss(unknown, targets, step.progress)
         return {
             "labelled": F.cross_entropy(known, labels),
             "consistency": self.settings.unlabelled_weight * unlabelled,

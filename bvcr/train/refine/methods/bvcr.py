@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from bvcr.train.accel.devices import side_by_side
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
-from bvcr.train.refine.methods.base import Losses, Method, consistency, frozen_logits
+from bvcr.train.refine.methods.base import Losses, Method, frozen_logits
 from bvcr.train.refine.sampler import Batch, Needs, Step, all_views
 from bvcr.train.teachers.teacher import Teacher
 
@@ -34,6 +34,8 @@ class Bvcr(Method):
         super().__init__(branches, settings, rows, teacher)
         self.stages = 2 if settings.inter_weight else 1
         weights = {"labelled": 1, "intra": settings.intra_weight, "inter": settings.inter_weight}
+        if teacher and not (settings.intra_weight or settings.inter_weight):
+            weights["teacher"] = settings.unlabelled_weight
         self.loss_names = tuple(name for name, weight in weights.items() if weight)
         if teacher is None:
             # The paper's prior is the source's. A class that only the target has must not get 0.
@@ -47,11 +49,32 @@ class Bvcr(Method):
 
     @property
     def needs(self) -> Needs:
-        batches = bool(self.settings.intra_weight) + bool(self.settings.inter_weight)
-        return Needs(self.labelled_views, ("weak", "strong"), batches)
+        if "teacher" in self.loss_names:
+            return Needs(self.labelled_views, ("strong",), pool_batches=1)
+        batches = len(self.loss_names) - 1
+        # A pass through a trunk that trains is nearly all the work, so both losses share one.
+        return Needs(
+            self.labelled_views,
+            ("weak", "strong"),
+            min(1, batches) if self.settings.trunk_learns else batches,
+        )
 
     def forward(self, step: Step, stage: int) -> Losses:
-        return {"inter": self._inter(step)} if stage else self._supervised_and_intra(step)
+        if stage:
+            return {"inter": self._inter(step)}
+        taught = {"teacher": self._teacher_alone(step)} if "teacher" in self.loss_names else {}
+        return self._supervised_and_intra(step) | taught
+
+    def _teacher_alone(self, step: Step) -> Tensor:
+        """What the pool still gives without either consistency loss."""
+        assert self.teacher_probabilities is not None
+        (strong,), rows, _ = step.pools[0]
+        targets = self.teacher_probabilities[rows]
+        losses = [
+            self.pseudo_label_loss(self.branch(model)(strong), targets, step.progress)
+            for model in (SOURCE, TARGET)
+        ]
+        return self.settings.unlabelled_weight * torch.stack(losses).sum()
 
     def _supervised_and_intra(self, step: Step) -> Losses:
         """Stage 1, Eq. 10."""
@@ -66,7 +89,7 @@ class Bvcr(Method):
             targets.append(self._pseudo_labels(model, answers[-1], step.pools[0].rows, step.progress))
             # One pass, so that batch normalisation sees both domains together.
             known, unknown = self.branch(model)(torch.cat([inputs, strong])).split([len(labels), len(strong)])
-            intra = consistency(unknown, targets[-1], self.settings.threshold)
+            intra = self.pseudo_label_loss(unknown, targets[-1], step.progress)
             return {"labelled": F.cross_entropy(known, labels), "intra": self.settings.intra_weight * intra}
 
         losses = side_by_side(
@@ -103,7 +126,7 @@ class Bvcr(Method):
         if not self.settings.intra_weight:
             self.record_accepted(targets)
         weight = self.settings.inter_weight * len(tutors)
-        return weight * consistency(logits, targets, self.settings.threshold)
+        return weight * self.pseudo_label_loss(logits, targets, step.progress)
 
     def _pseudo_labels(self, model: int, logits: Tensor, rows: Tensor, progress: Tensor) -> Tensor:
         temperature = 1 + (self.settings.final_temperature - 1) * progress
@@ -111,4 +134,4 @@ class Bvcr(Method):
         if self.settings.distribution_alignment:
             self.running_means[model].lerp_(probabilities.mean(dim=0), 1 - RUNNING_MEAN_DECAY)
             probabilities = align(probabilities, self.prior, self.running_means[model])
-        return self.with_teacher(probabilities, rows)
+        return self.with_teacher(probabilities, rows, progress)

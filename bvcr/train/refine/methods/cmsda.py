@@ -10,7 +10,7 @@ from bvcr.train.accel.ranks import gathered
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.models.heads import CosineHead
-from bvcr.train.refine.methods.base import Losses, Method, consistency
+from bvcr.train.refine.methods.base import Losses, Method
 from bvcr.train.refine.sampler import Needs, Step, all_views
 from bvcr.train.teachers.teacher import Teacher
 
@@ -82,7 +82,7 @@ class Cmsda(Method):
         settings = self.settings
         mixes, labels, shares = self._mix(*all_views(step.source, step.labelled))
         (weak, strong), rows, _ = step.pools[0]
-        targets = self.with_teacher(self._average_logits(weak).softmax(dim=1), rows)
+        targets = self.with_teacher(self._average_logits(weak).softmax(dim=1), rows, step.progress)
         self.record_accepted(targets)
         # Two passes, so that batch normalisation takes each side's own mean away.
         features = torch.cat([self.branch().upper(inputs) for inputs in (mixes, strong)])
@@ -95,7 +95,8 @@ class Cmsda(Method):
         return {
             "labelled": interpolated_cross_entropy(known, labels, shares),
             "contrastive": settings.contrastive_weight * contrastive,
-            "consistency": settings.unlabelled_weight * consistency(unknown, targets, settings.threshold),
+            "consistency": settings.unlabelled_weight
+            * self.pseudo_label_loss(unknown, targets, step.progress),
         }
 
     @torch.no_grad()

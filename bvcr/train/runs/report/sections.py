@@ -35,6 +35,7 @@ def summary(found: Stored) -> str:
             (f"{metrics['accuracy']:.1f}%", f"right, of {metrics['images']['scored']} held-out images")
         )
         tiles.append((f"{metrics['baseline_accuracy']:.1f}%", "for S+T on the frozen backbone"))
+        verdict += "".join(f"<p>{line}</p>" for line in messages.unseen_accuracy(metrics))
     else:
         verdict = f'<p class="verdict">{text(" ".join(messages.verdict(metrics)))}</p>'
         if estimate:
@@ -143,7 +144,7 @@ def maps(found: Stored) -> str:
         torch.cat([stored.map_source_labels, pool_labels]).tolist(),
         len(stored.map_source_labels),
     )
-    learnt = "features" if found.plan.settings.tuned_blocks else "class scores"
+    learnt = "class scores" if found.plan.settings.frozen else "features"
     views = {
         "Before: the backbone's features": stored.map_before,
         f"After: the model's {learnt}": stored.map_after,
