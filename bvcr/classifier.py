@@ -20,6 +20,7 @@ from bvcr.parallel import core_count, map_ahead
 from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
 
 _MOST_WORKERS = 16
+_LARGEST_SMALL_IMAGE = 160
 _CUDA_BATCH_SIZE = 64
 
 
@@ -99,8 +100,9 @@ class Classifier:
                     f"CUDA was asked for, but ONNX Runtime cannot use a GPU. {problem or CUDA_NEEDS}\n"
                     "Or use --device cpu."
                 )
-            # One image stays in a core's cache. But int8 convolutions are so quick that they await weights.
-            self.batch_size = batch_size or (4 if INT8_CONVOLUTIONS_KEY in metadata else 1)
+            # One image stays in a core's cache. But small ones, and int8 convolutions, await the weights.
+            is_light = self.card.image_size <= _LARGEST_SMALL_IMAGE or INT8_CONVOLUTIONS_KEY in metadata
+            self.batch_size = batch_size or (4 if is_light else 1)
             self._run = lambda pixels: session.run(None, {INPUT_NAME: pixels})
         self.fallback = problem and f"Using the CPU, as ONNX Runtime cannot use the GPU. {problem}"
         """Why a GPU that is there goes unused, or None."""

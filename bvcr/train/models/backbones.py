@@ -18,6 +18,7 @@ from bvcr.errors import BvcrError, UsageError
 from bvcr.logs import only_errors_from
 from bvcr.train.data.names import near_miss
 from bvcr.train.models import siglip
+from bvcr.train.models.class_token import ClassTokenBlock
 
 # The weights that the paper used. timm's bare "resnet34" has newer ones.
 _ALIASES = {
@@ -60,20 +61,6 @@ class _LowerBlocks(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.vit.forward_features(images)
-
-
-class _ClassTokenBlock(nn.Module):
-    """A ViT's last block. Only the class token is read after it, so its MLP skips the others."""
-
-    def __init__(self, block: Block) -> None:
-        super().__init__()
-        # The same names as the block's, which stored weights go by.
-        self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
-        self.norm2, self.mlp, self.ls2 = block.norm2, block.mlp, block.ls2
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        token = tokens[:, :1] + self.ls1(self.attn(self.norm1(tokens))[:, :1])
-        return token + self.ls2(self.mlp(self.norm2(token)))
 
 
 class _UpperBlocks(nn.Module):
@@ -184,7 +171,7 @@ def _cut(network: Any, tuned_blocks: int | str, name: str) -> tuple[nn.Module, n
     # A subclass may read other tokens too, as a distilled DeiT does.
     reads_class_token = type(network) is VisionTransformer and network.global_pool == "token"
     if reads_class_token and type(last := network.blocks[-1]) is Block:
-        network.blocks[-1] = _ClassTokenBlock(last)
+        network.blocks[-1] = ClassTokenBlock(last)
     if isinstance(tuned_blocks, str):
         return nn.Identity(), network
     if tuned_blocks == 0:
