@@ -22,6 +22,8 @@ class Graphed:
         self._graphs: dict[bool, tuple[torch.cuda.CUDAGraph, Step, Tensor]] = {}
         self._memory = torch.cuda.graph_pool_handle()
         self._waits_for_device = False
+        # It warns that a weight's gradients come from several streams, which `side_by_side` means them to.
+        warnings.filterwarnings("ignore", "The AccumulateGrad node's stream does not match")
 
     def __call__(self, step: Step) -> Tensor:
         self._seen[step.odd_epoch] += 1

@@ -17,14 +17,19 @@ MODEL_SIZES = {
 # What suits each size's backbone as a student. Any other backbone takes `tune`'s own values.
 _STUDENTS: dict[str, dict[str, Any]] = {
     MODEL_SIZES["small"]: {"image_size": 160, "learning_rate": 3e-4},
-    MODEL_SIZES["medium"]: {"image_size": 126, "tuned_blocks": 1, "learning_rate": 4e-5},
+    MODEL_SIZES["medium"]: {
+        "image_size": 126,
+        "tuned_blocks": 1,
+        "learning_rate": 1.6e-4,
+        "layer_decay": 0.67,
+    },
     MODEL_SIZES["large"]: {"learning_rate": 1e-5},
 }
 # A step of each costs about this share of the medium one's, so it can take that many more or fewer.
 _STEP_COSTS = {MODEL_SIZES["small"]: 0.35, MODEL_SIZES["large"]: 2}
 _BUDGETS: dict[str, dict[str, Any]] = {
     "cuda": {
-        "most_steps": 600,
+        "most_steps": 400,
         "pool_passes": 50,
         "batch_size": 12,
         "pool_batch_size": 64,
@@ -37,7 +42,7 @@ _BUDGETS: dict[str, dict[str, Any]] = {
         "pool_batch_size": 32,
         "pool_limit": 2000,
     },
-    "fp32": {"most_steps": 130, "pool_passes": 8, "batch_size": 5, "pool_batch_size": 32, "pool_limit": 2000},
+    "fp32": {"most_steps": 150, "pool_passes": 8, "batch_size": 5, "pool_batch_size": 32, "pool_limit": 2000},
 }
 
 
@@ -75,6 +80,7 @@ def tune(device: str, backbone: str | None = None) -> Settings:
         **budget,
         "most_steps": round(budget["most_steps"] / _STEP_COSTS.get(backbone, 1)),
         "learning_rate": 1e-4,
+        "layer_decay": 0.8,
         **_STUDENTS.get(backbone, {}),
     }
     return dataclasses.replace(
@@ -83,11 +89,11 @@ def tune(device: str, backbone: str | None = None) -> Settings:
         teacher_image_size=224,
         guide_weight="auto",
         safe_views=True,
-        weak_share=1 / 3,
+        weak_share=0.2,
+        patch_dropout=0.25,
         cached_views=0,
         steps=None,
         warmup_steps=12,
-        layer_decay=0.8,
         soft_labels=True,
         unlabelled_weight=2,
         inter_weight=2,
@@ -108,8 +114,10 @@ def paper(device: str, backbone: str | None = None) -> Settings:
         batch_size=16,
         pool_batch_size=16,
         optimizer="sgd",
-        learning_rate=5e-4,
-        head_learning_rate=5e-4,
+        learning_rate=2e-4,
+        head_learning_rate=5e-3,
+        frozen_statistics=True,
+        ramp_share=0.5,
         momentum=0.95,
         weight_decay=5e-4,
         threshold=0.9,

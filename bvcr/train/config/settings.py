@@ -81,6 +81,8 @@ class ViewSettings:
     """Strong views of each image whose frozen features are cached. 0 augments afresh at every step."""
     safe_views: bool = False
     """Leave out the augmentations that the labelled images show to destroy a label."""
+    patch_dropout: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The share of patches that a ViT's trunk does not see, in the views that it learns from."""
     weak_share: Share = 0
     """The share of strong views that are only weak."""
 

@@ -16,7 +16,7 @@ def unused_settings(settings: Settings) -> dict[str, str]:
         (not settings.use_guide, "use_guide is false", ("guide_weight", *teacher)),
         (settings.frozen, "the backbone is frozen", ("learning_rate",)),
         (not settings.frozen, "the backbone trains", ("cached_views",)),
-        (not settings.trunk_learns, "no shared trunk trains", ("layer_decay",)),
+        (not settings.trunk_learns, "no shared trunk trains", ("layer_decay", "patch_dropout")),
         (settings.on_cached_features, "the views are cached", ("safe_views", "weak_share")),
         (
             settings.tuned_blocks != "all",

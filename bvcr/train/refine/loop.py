@@ -44,7 +44,7 @@ class Loop:
         if settings.frozen_statistics:
             for layer in batch_norms(method):
                 layer.eval()
-        self._learner = (WithTrunk(trunk, method) if trunk else method).to(device)
+        self._learner = (WithTrunk(trunk, method, settings.patch_dropout) if trunk else method).to(device)
         for weight in self._learner.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)

@@ -16,7 +16,8 @@ from bvcr.train.refine.history import History
 from bvcr.train.refine.loop import Loop
 from bvcr.train.refine.methods import find_method
 from bvcr.train.refine.pool_statistics import take_pool_statistics
-from bvcr.train.refine.warm_start import start_heads
+from bvcr.train.refine.sampler import schedule
+from bvcr.train.refine.warm_start import hard_ones_repeated, start_heads
 from bvcr.train.teachers.teacher import Teacher
 
 
@@ -41,18 +42,24 @@ def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, report
             teacher, related=teacher.related[torch.isin(teacher.related, rows.pool)]
         )
     if settings.warm_start:
-        start_heads(model, features.original, rows, baseline, teacher)
-    model.branches.to(prepared.device)
+        start_heads(model, features.original, rows, baseline, teacher, settings.frozen)
     # Heads have nothing to learn but the pool's clusters. A backbone learns from the labels too.
     rate_scale = teacher.trust if teacher and settings.frozen else 1
+    settings = (
+        dataclasses.replace(settings, steps=schedule(settings, rows)[0]) if settings.most_steps else settings
+    )
+    drawn = rows
+    if teacher and len(teacher.related):
+        rows = drawn = dataclasses.replace(rows, pool=teacher.related)
+        if not settings.frozen:
+            drawn = dataclasses.replace(rows, pool=hard_ones_repeated(model, features.original, teacher))
+    model.branches.to(prepared.device)
     if not rate_scale:
         return Refined(model, History((), steps=0))
-    if teacher and len(teacher.related):
-        rows = dataclasses.replace(rows, pool=teacher.related)
 
     method = find_method(settings.method)(model.branches, settings, rows, teacher)
     trunk, feed = (model.trunk, inputs) if settings.trunk_learns else (None, prepared.outputs_of(model.trunk))
-    loop = Loop(method, trunk, settings, rows, feed, prepared.device, rate_scale)
+    loop = Loop(method, trunk, settings, drawn, feed, prepared.device, rate_scale)
     loop.run(checkpoint, reporter)
     if settings.pool_statistics and "pool_statistics" not in unused_settings(settings):
         take_pool_statistics(model.branches, feed, rows.pool)

@@ -7,16 +7,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bvcr.train.data.rows import Rows
-from bvcr.train.models.model import Model
+from bvcr.train.models.model import Model, mean_probabilities
 from bvcr.train.teachers.evidence import fullness
 from bvcr.train.teachers.logistic import Linear, balanced_weights, fit_linear
 from bvcr.train.teachers.teacher import Teacher
 
-_PENALTY = 1e-6
+# A head that has the pool by heart would leave a backbone nothing to learn from it.
+_PENALTY, _STUDENT_PENALTY = 1e-6, 3e-4
+_EVEN_SHARE, _TYPICAL_DRAWS, _MOST_DRAWS = 0.3, 3, 18
 
 
 def start_heads(
-    model: Model, features: Tensor, rows: Rows, baseline: Linear, teacher: Teacher | None
+    model: Model, features: Tensor, rows: Rows, baseline: Linear, teacher: Teacher | None, frozen: bool
 ) -> None:
     """Two branches each lean on their own domain's labels. Without a teacher, all start as the `baseline`."""
     other = 1 - fullness(rows)  # A small pool cannot stand in for the other domain's labels.
@@ -24,10 +26,19 @@ def start_heads(
     centre = features[rows.pool if teacher else rows.source].mean(dim=0)
     branch: Any
     for branch, leaning in zip(model.branches.values(), leanings, strict=True):
-        branch.head.start_from(*(fit_head(features, rows, leaning, teacher) if teacher else baseline), centre)
+        branch.head.start_from(
+            *(
+                fit_head(features, rows, leaning, teacher, _PENALTY if frozen else _STUDENT_PENALTY)
+                if teacher
+                else baseline
+            ),
+            centre,
+        )
 
 
-def fit_head(features: Tensor, rows: Rows, leaning: tuple[float, float], teacher: Teacher) -> Linear:
+def fit_head(
+    features: Tensor, rows: Rows, leaning: tuple[float, float], teacher: Teacher, penalty: float
+) -> Linear:
     """To the teacher's probabilities, and to the source's and target's labels at the weights `leaning`."""
     domains = rows.source, rows.labelled
     known = torch.cat(domains)
@@ -40,5 +51,16 @@ def fit_head(features: Tensor, rows: Rows, leaning: tuple[float, float], teacher
         torch.cat([F.one_hot(rows.labels[known], rows.classes).float(), taught]),
         torch.cat([*weights, torch.ones(len(taught))]),
         rows.classes,
-        _PENALTY,
+        penalty,
     )
+
+
+@torch.no_grad()
+def hard_ones_repeated(model: Model, features: Tensor, teacher: Teacher) -> Tensor:
+    """The pool to draw from: a row is there more often, the further the first heads are from a sure teacher."""
+    taught = teacher.probabilities[teacher.related]
+    branches: Any = model.branches.values()
+    own = mean_probabilities(torch.stack([branch.head(features[teacher.related]) for branch in branches]))
+    gaps = taught.amax(dim=1) * (F.normalize(taught**2, p=1, dim=1) - own).abs().sum(dim=1)
+    weights = _EVEN_SHARE + (1 - _EVEN_SHARE) * gaps / gaps.mean().clamp(min=1e-9)
+    return teacher.related.repeat_interleave((_TYPICAL_DRAWS * weights).round().long().clamp(1, _MOST_DRAWS))

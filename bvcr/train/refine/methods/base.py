@@ -21,6 +21,7 @@ Losses = dict[str, Tensor]
 
 # The model's own share of a pseudo-label, for each share of the pool that the teacher expects to get wrong.
 _OWN_SHARE_PER_ERROR, _MOST_OWN_SHARE = 3, 0.9
+_TEACHERS_START = 0.15  # Of the run. Any longer, and the model learns its teacher's mistakes by heart.
 
 
 def consistency(strong_logits: Tensor, weak_probabilities: Tensor, threshold: float) -> Tensor:
@@ -111,7 +112,9 @@ class Method(nn.Module, ABC):
             return probabilities
         taught, weight = self.teacher_probabilities[rows], self.settings.guide_weight
         if weight == "auto":  # The model's answers are worth little until it has learnt from the teacher.
-            return taught.lerp(probabilities, self._final_own_share * (2 * progress).clamp(max=1))
+            return taught.lerp(
+                probabilities, self._final_own_share * (progress / _TEACHERS_START).clamp(max=1)
+            )
         return probabilities.lerp(taught, weight)
 
     def pseudo_label_loss(self, strong_logits: Tensor, probabilities: Tensor, progress: Tensor) -> Tensor:
