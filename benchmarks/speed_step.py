@@ -22,6 +22,7 @@ from bvcr.train.models.backbones import load_backbone
 from bvcr.train.models.loading import build_model
 from bvcr.train.refine.loop import Loop
 from bvcr.train.refine.methods import find_method
+from bvcr.train.refine.sampler import schedule
 from pictures import write_domain
 from plain_training import PlainBvcr
 from timing import in_turns, print_header, print_row, timed
@@ -39,7 +40,15 @@ def our_step(store: ImageStore, threshold: float, device: torch.device) -> Calla
     rows = Rows(source, labelled, pool, torch.arange(len(digests)) % 8, 8)
     model = build_model(backbone, settings, rows.classes).to(device)
     feed = through(model.trunk, PixelFeed(store, digests, settings.image_size, BVCR, device))
-    loop = Loop(find_method("bvcr")(model.branches, settings, rows, None), None, settings, rows, feed, device)
+    loop = Loop(
+        find_method("bvcr")(model.branches, settings, rows, None),
+        None,
+        settings,
+        schedule(settings, rows),
+        rows,
+        feed,
+        device,
+    )
     numbers = itertools.count()
     return lambda: loop.step(next(numbers))
 

@@ -132,7 +132,9 @@ def test_alignment_follows_the_source_prior_and_each_models_own_mean():
 
 
 def test_the_teacher_is_averaged_into_the_pseudo_labels():
-    teacher = Teacher(torch.tensor([[1.0, 0.0]]).repeat(10, 1), ROWS.pool, 1, torch.ones(2), 0)
+    teacher = Teacher(
+        torch.empty(10, 0), torch.tensor([[1.0, 0.0]]).repeat(10, 1), ROWS.pool, 1, torch.ones(2), 0
+    )
     # It contradicts the source model on the first image, and lifts the second from 0.86 to 0.93.
     assert losses(method(teacher), epoch=2)[1] == pytest.approx(cross_entropy(TARGET_GAIN * -0.6, 0) / 3)
 
@@ -163,7 +165,15 @@ def test_stage_2_changes_only_the_student(number, teacher, student):
 
     chosen = settings(steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1)
     bvcr = Watched(model.branches, chosen, ROWS, None)
-    loop = Loop(bvcr, None, chosen, ROWS, lambda rows, *_: torch.randn(len(rows), 3), torch.device("cpu"))
+    loop = Loop(
+        bvcr,
+        None,
+        chosen,
+        schedule(chosen, ROWS),
+        ROWS,
+        lambda rows, *_: torch.randn(len(rows), 3),
+        torch.device("cpu"),
+    )
     loop.step(number)
     snapshot()
     before, after = snapshots
@@ -178,7 +188,9 @@ def sample(number=0, **changes):
     def feed(rows, view, generator):
         return torch.stack([rows, torch.full_like(rows, ("original", "weak", "strong").index(view))], dim=1)
 
-    return Sampler(bvcr.needs, bvcr.settings, ROWS, feed, torch.device("cpu"))(number)
+    return Sampler(bvcr.needs, bvcr.settings, schedule(bvcr.settings, ROWS), ROWS, feed, torch.device("cpu"))(
+        number
+    )
 
 
 def test_eq_3_a_step_draws_three_labelled_views_and_a_fresh_pool_batch_for_each_stage():

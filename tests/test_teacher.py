@@ -61,7 +61,7 @@ def estimate(features, rows, answers=None):
     teacher = guide(features, None, rows)
     taught = teacher.probabilities[rows.pool]
     model = taught if answers is None else F.one_hot(answers(taught.argmax(dim=1)), CLASSES).float()
-    return estimate_accuracy(teacher, features, rows, Outlook.of(model, taught, kept_back=0))
+    return estimate_accuracy(teacher, rows, Outlook.of(model, taught, kept_back=0))
 
 
 def random_unit(*shape, seed=1):

@@ -36,13 +36,19 @@ _BUDGETS: dict[str, dict[str, Any]] = {
         "pool_limit": 20_000,
     },
     "bf16": {
-        "most_steps": 300,
+        "most_steps": 240,
+        "pool_passes": 20,
+        "batch_size": 5,
+        "pool_batch_size": 32,
+        "pool_limit": 2000,
+    },
+    "fp32": {
+        "most_steps": 150,
         "pool_passes": 12,
         "batch_size": 5,
         "pool_batch_size": 32,
         "pool_limit": 2000,
     },
-    "fp32": {"most_steps": 150, "pool_passes": 8, "batch_size": 5, "pool_batch_size": 32, "pool_limit": 2000},
 }
 
 

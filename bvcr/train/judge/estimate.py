@@ -1,7 +1,5 @@
 """The model's accuracy, from the labels that the teacher answered while they were hidden."""
 
-from torch import Tensor
-
 from bvcr.intervals import Z_95, wilson_interval
 from bvcr.train.data.rows import Rows
 from bvcr.train.judge.metrics import Estimate
@@ -16,7 +14,7 @@ _CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
 _DISAGREEMENT_MARGIN = 0.25
 
 
-def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, outlook: Outlook) -> Estimate | str:
+def estimate_accuracy(teacher: Teacher, rows: Rows, outlook: Outlook) -> Estimate | str:
     """Or else the reason that the labels support no figure."""
     distinct = round(float(teacher.label_votes.sum()))
     if distinct < _FEWEST_LABELS:
@@ -34,7 +32,7 @@ def estimate_accuracy(teacher: Teacher, features: Tensor, rows: Rows, outlook: O
     if unlabelled > _MOST_UNSEEN:
         return f"{unlabelled:.0%} of the pool may be in classes that have no label"
     unlike = 1 - len(teacher.related) / len(pool)
-    covered, error = covered_share(features, rows, teacher.label_votes == 1) or (1, 0)
+    covered, error = covered_share(teacher.features, rows, teacher.label_votes == 1) or (1, 0)
     if covered + Z_95 * error < 1:
         unlike = max(unlike, 1 - covered - unlabelled)
     if unlabelled + unlike > _MOST_UNSEEN:

@@ -34,6 +34,7 @@ class Teaching(TypedDict):
     trust: float
     names_weight: float | None
     accuracy: float | None
+    stands_in: NotRequired[bool]
     shortfall: NotRequired[float | None]
 
 

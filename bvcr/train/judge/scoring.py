@@ -42,7 +42,7 @@ def without_near_copies(
     rows = prepared.rows
     if teacher is None or not len(rows.labelled):
         return dict(held_out)
-    features, radius = prepared.teacher_features, teacher.copy_radius
+    features, radius = teacher.features, teacher.copy_radius
     if len(features) < len(rows.labels):  # The teacher saw only part of the pool.
         features, taught = prepared.features.original, prepared.taught_rows.pool
         radius = copy_radius(features[taught], teacher.probabilities[taught].argmax(dim=1))
@@ -84,7 +84,8 @@ def measure(
         )
     if teacher and takes_teacher(prepared.settings):
         teaching = Teaching(
-            backbone=prepared.teacher_key.backbone,
+            backbone=prepared.settings.backbone if teacher.stands_in else prepared.teacher_key.backbone,
+            stands_in=teacher.stands_in,
             trust=round(teacher.trust, 2),
             names_weight=teacher.names_weight and round(teacher.names_weight, 2),
             accuracy=accuracy_where(is_taught, teacher.probabilities[prepared.taught_rows.pool])

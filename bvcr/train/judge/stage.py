@@ -53,7 +53,7 @@ def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: R
     return Judgement(
         smoothed(mean_probabilities(logits, temperature), smoothing),
         baseline,
-        estimate_accuracy(teacher, prepared.teacher_features, rows, outlook),
+        estimate_accuracy(teacher, rows, outlook),
         outlook.shortfall,
     )
 

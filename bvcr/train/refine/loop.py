@@ -20,7 +20,7 @@ from bvcr.train.refine.checkpoints import Checkpoint
 from bvcr.train.refine.history import History
 from bvcr.train.refine.methods import Method
 from bvcr.train.refine.optimizer import ScheduledOptimizer
-from bvcr.train.refine.sampler import Sampler, Step, derive_seed, schedule
+from bvcr.train.refine.sampler import Sampler, Schedule, Step, derive_seed
 from bvcr.train.refine.selection import BestOnValidation, Result
 from bvcr.train.refine.shared_trunk import WithTrunk
 
@@ -34,6 +34,7 @@ class Loop:
         method: Method,
         trunk: nn.Module | None,
         settings: Settings,
+        steps: Schedule,
         rows: Rows,
         feed: Feed,
         device: torch.device,
@@ -50,8 +51,8 @@ class Loop:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         # Heads on cached features gain nothing from a lower precision.
         self.precision = torch.float32 if settings.on_cached_features else training_dtype(device)
-        self._sampler = Sampler(method.needs, settings, rows, feed, device)
-        self._total, self._per_epoch = schedule(settings, rows)
+        self._sampler = Sampler(method.needs, settings, steps, rows, feed, device)
+        self._total, self._per_epoch = steps
         self._schedule = ScheduledOptimizer(method, trunk, settings, rate_scale, device)
         self._optimizer = self._schedule.optimizer
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)

@@ -59,17 +59,23 @@ def derive_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def schedule(settings: BudgetSettings, rows: Rows) -> tuple[int, int]:
-    """The steps in the run, and in an epoch."""
+class Schedule(NamedTuple):
+    """Counts of steps."""
+
+    total: int
+    per_epoch: int
+
+
+def schedule(settings: BudgetSettings, rows: Rows) -> Schedule:
     one_pass = max(1, len(rows.source) // settings.batch_size)
     steps = settings.steps
     if steps is None and settings.most_steps:
         wanted = settings.pool_passes * len(rows.pool) // settings.pool_batch_size
         steps = min(settings.most_steps, max(_FEWEST_STEPS, wanted))
     if steps is None:
-        return settings.epochs * one_pass, one_pass
+        return Schedule(settings.epochs * one_pass, one_pass)
     # Epochs shrink in a short run, so that teacher and student still swap many times.
-    return steps, max(1, min(one_pass, steps // _FEWEST_EPOCHS))
+    return Schedule(steps, max(1, min(one_pass, steps // _FEWEST_EPOCHS)))
 
 
 @functools.lru_cache(maxsize=16)
@@ -89,14 +95,14 @@ class Sampler:
     """Makes each step's batches. Under torchrun, each process gets its share of every batch."""
 
     def __init__(
-        self, needs: Needs, settings: Settings, rows: Rows, feed: Feed, device: torch.device
+        self, needs: Needs, settings: Settings, steps: Schedule, rows: Rows, feed: Feed, device: torch.device
     ) -> None:
         if min(settings.batch_size, settings.pool_batch_size) < 2 * ranks.count():
             raise UsageError(
                 f"{ranks.count()} processes need a batch_size and a pool_batch_size of {2 * ranks.count()}."
             )
         self._settings, self._labels, self._feed, self._device = settings, rows.labels, feed, device
-        self._total, self._per_epoch = schedule(settings, rows)
+        self._total, self._per_epoch = steps
         self._streams = [
             (rows.source, settings.batch_size, needs.labelled_views),
             (rows.labelled if len(rows.labelled) else rows.source, settings.batch_size, needs.labelled_views),

@@ -1,10 +1,10 @@
 """The third stage: the deployed model trains."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.train.config.unused import takes_teacher, unused_settings
@@ -33,34 +33,30 @@ class Refined:
 def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, reporter: Reporter) -> Refined:
     """Goes on from `checkpoint`, if that exists."""
     settings, rows = prepared.settings, prepared.training_rows
-    teacher = teacher if takes_teacher(settings) else None
-    features, baseline, inputs = prepared.features, prepared.baseline, prepared.inputs
+    teacher = _without(prepared.kept_back, teacher) if teacher and takes_teacher(settings) else None
+    features, baseline, inputs = prepared.features.original, prepared.baseline, prepared.inputs
     torch.manual_seed(settings.seed)
     model = build_model(prepared.backbone, settings, rows.classes)
-    if teacher:
-        teacher = dataclasses.replace(
-            teacher, related=teacher.related[torch.isin(teacher.related, rows.pool)]
-        )
     if settings.warm_start:
-        start_heads(model, features.original, rows, baseline, teacher, settings.frozen)
+        start_heads(model, features, rows, baseline, teacher, settings.frozen)
     # Heads have nothing to learn but the pool's clusters. A backbone learns from the labels too.
     rate_scale = teacher.trust if teacher and settings.frozen else 1
-    settings = (
-        dataclasses.replace(settings, steps=schedule(settings, rows)[0]) if settings.most_steps else settings
-    )
-    drawn = rows
-    if teacher and len(teacher.related):
-        rows = drawn = dataclasses.replace(rows, pool=teacher.related)
-        if not settings.frozen:
-            drawn = dataclasses.replace(rows, pool=hard_ones_repeated(model, features.original, teacher))
-    model.branches.to(prepared.device)
     if not rate_scale:
-        return Refined(model, History((), steps=0))
+        return Refined(model.to(prepared.device), History((), steps=0))
+    steps, drawn = schedule(settings, rows), rows
+    if teacher:
+        rows = drawn = replace(rows, pool=teacher.related)
+        if not settings.frozen:
+            drawn = replace(rows, pool=hard_ones_repeated(model, features, teacher))
 
     method = find_method(settings.method)(model.branches, settings, rows, teacher)
     trunk, feed = (model.trunk, inputs) if settings.trunk_learns else (None, prepared.outputs_of(model.trunk))
-    loop = Loop(method, trunk, settings, drawn, feed, prepared.device, rate_scale)
+    loop = Loop(method, trunk, settings, steps, drawn, feed, prepared.device, rate_scale)
     loop.run(checkpoint, reporter)
     if settings.pool_statistics and "pool_statistics" not in unused_settings(settings):
         take_pool_statistics(model.branches, feed, rows.pool)
     return Refined(model, loop.history, loop.precision, loop.best.selected if loop.best else None)
+
+
+def _without(kept_back: Tensor, teacher: Teacher) -> Teacher:
+    return replace(teacher, related=teacher.related[~torch.isin(teacher.related, kept_back)])

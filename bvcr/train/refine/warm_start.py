@@ -57,7 +57,7 @@ def fit_head(
 
 @torch.no_grad()
 def hard_ones_repeated(model: Model, features: Tensor, teacher: Teacher) -> Tensor:
-    """The pool to draw from: a row is there more often, the further the first heads are from a sure teacher."""
+    """The pool to draw from. A row is there more often, the further the heads are from a sure teacher."""
     taught = teacher.probabilities[teacher.related]
     branches: Any = model.branches.values()
     own = mean_probabilities(torch.stack([branch.head(features[teacher.related]) for branch in branches]))

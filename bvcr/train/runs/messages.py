@@ -106,6 +106,10 @@ def remarks(metrics: Metrics) -> list[str]:
     """What the teacher decided, and which classes need attention."""
     lines, images = [], metrics["images"]
     if teacher := metrics.get("teacher"):
+        if teacher.get("stands_in"):
+            lines.append(
+                f"The teacher found far fewer hidden labels than {teacher['backbone']}, which took over."
+            )
         trust, names = teacher["trust"], teacher["names_weight"]
         decision = "trusted" if trust >= 0.8 else "partly trusted" if trust >= 0.2 else "not trusted"
         reason = "" if trust >= 0.8 else ", as it is small or its labels are seldom found when hidden"

@@ -64,6 +64,7 @@ def guide(features: Tensor, names: Tensor | None, rows: Rows) -> Teacher:
         scores[rows.pool], shape.agreement(start, rows), scores[rows.labelled], labels, votes
     )
     return Teacher(
+        features=features,
         probabilities=(sharpness * scores).softmax(dim=1),
         related=_related_pool(features, rows),
         trust=trust * shape.fullness,

@@ -1,12 +1,31 @@
 """The second stage: the teacher labels the pool."""
 
-from bvcr.train.prepare import Prepared
+import dataclasses
+
+from bvcr.train.data.rows import Rows
+from bvcr.train.prepare import Prepared, model_key
 from bvcr.train.teachers.guide import guide
 from bvcr.train.teachers.teacher import Teacher
+
+_CLEAR_LEAD = 2  # Standard errors.
 
 
 def teach(prepared: Prepared) -> Teacher | None:
     """None for the paper's recipe. A baseline does not learn from its teacher, but is judged by it."""
     if not prepared.settings.warm_start:
         return None
-    return guide(prepared.teacher_features, prepared.name_features, prepared.taught_rows)
+    rows = prepared.taught_rows
+    teacher = guide(prepared.teacher_features, prepared.name_features, rows)
+    if prepared.teacher_key == model_key(prepared.settings) or not len(rows.labelled):
+        return teacher
+    # No backbone suits every domain, and a student is no better than what it is taught.
+    own = guide(prepared.features.original[: len(rows.labels)], None, rows)
+    return dataclasses.replace(own, stands_in=True) if _clearly_better(own, teacher, rows) else teacher
+
+
+def _clearly_better(first: Teacher, second: Teacher, rows: Rows) -> bool:
+    """McNemar's test, on the labels that each answered while they were hidden."""
+    labels = rows.labels[rows.labelled]
+    ours, theirs = (x.probabilities[rows.labelled].argmax(dim=1) == labels for x in (first, second))
+    wins = ours.float() - theirs.float()
+    return bool(first.label_votes @ wins > _CLEAR_LEAD * (first.label_votes @ wins.abs()).sqrt())

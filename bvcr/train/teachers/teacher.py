@@ -7,6 +7,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Teacher:
+    features: Tensor
+    """(images, width): what it saw."""
     probabilities: Tensor
     """(images, classes), calibrated. A labelled target image has the answer that it got while hidden."""
     related: Tensor
@@ -19,3 +21,5 @@ class Teacher:
     """The cosine distance within which two images are near-copies."""
     names_weight: float | None = None
     """From 0 to 1. None if the backbone cannot read the class names."""
+    stands_in: bool = False
+    """Whether this is the model's own frozen backbone, as the teacher asked for did clearly worse."""
