@@ -31,16 +31,17 @@ def measure(work: str, scratch: Path, *arguments: object) -> None:
 @click.option("--predict", "predict_counts", multiple=True, type=int, help="A number of files. Repeatable.")
 @click.option("--train", "train_counts", multiple=True, type=int, help="A number of images. Repeatable.")
 @click.option("--image-size", type=int, default=224, show_default=True, help="For training.")
+@click.option("--recipe", type=click.Choice(["tune", "fast"]), default="tune", show_default=True)
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 def main(
-    predict_counts: tuple[int, ...], train_counts: tuple[int, ...], image_size: int, device: str
+    predict_counts: tuple[int, ...], train_counts: tuple[int, ...], image_size: int, recipe: str, device: str
 ) -> None:
-    """Prediction runs a tiny model, and training the default one. For Linux."""
+    """Prediction runs a tiny model, and training DINOv2-S. For Linux."""
     click.echo(f"{hardware('torch')}\n\n| Work | Peak memory | Time |\n|---|---|---|")
     for count in predict_counts:
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
-            model = write_model(scratch / "tiny.onnx", backbone="test_resnet", image_size=32)
+            model = write_model(scratch / "tiny.onnx", recipe="fast", backbone="test_resnet", image_size=32)
             images = write_domain(scratch / "images", count, (64, 64))
             flags = images, "--model", model, "--device", device
             measure(f"bvcr-predict, {count} files", scratch, *bvcr("predict"), *flags)
@@ -52,6 +53,7 @@ def main(
                 "target": write_domain(scratch / "target", in_target, (64, 64), "clipart", CLASSES),
                 "weights": write_weights(scratch / "weights.safetensors"),
                 "image-size": image_size,
+                "recipe": recipe,
                 "device": device,
                 "out": scratch / "run",
             }

@@ -1,6 +1,6 @@
 """The baseline for prediction: the loop that Pillow's and the runtime's tutorials lead to.
 
-Usage: python plain_prediction.py cpu|cuda|openvino MODEL.onnx FOLDER
+Usage: python plain_prediction.py cpu|cuda|openvino MODEL.onnx FOLDER IMAGE_SIZE
 """
 
 import sys
@@ -32,11 +32,13 @@ def batch_size(engine: str) -> int:
     return 32 if engine == "cuda" else 1  # On a CPU, larger batches are slower.
 
 
-def main(engine: str, model: str, folder: str) -> None:
+def main(engine: str, model: str, folder: str, side: str) -> None:
     run, files, size = load(engine, model), sorted(Path(folder).rglob("*.jpg")), batch_size(engine)
     for start in range(0, len(files), size):
         batch = files[start : start + size]
-        pixels = np.stack([np.asarray(Image.open(file).convert("RGB").resize((224, 224))) for file in batch])
+        pixels = np.stack(
+            [np.asarray(Image.open(file).convert("RGB").resize((int(side),) * 2)) for file in batch]
+        )
         for file, probabilities in zip(batch, run(pixels), strict=True):
             print(file, probabilities.argmax(), probabilities.max(), sep=",")
 

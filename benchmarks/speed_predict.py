@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 import plain_prediction
+from bvcr import Classifier
 from bvcr.cli.common import Command
 from pictures import PHONE, write_domain
 from timing import bvcr, in_turns, print_header, print_row, python, spread, timed
@@ -49,7 +50,8 @@ class Bench:
         )
 
     def plain(self, model: Path, images: Path, engine: str | None = None) -> Job:
-        arguments = plain_prediction.__file__, engine or self.device, model, images
+        size = Classifier(model, device="cpu").card.image_size
+        arguments = plain_prediction.__file__, engine or self.device, model, images, size
         # OpenVINO sends no telemetry where CI is set.
         return lambda: timed(lambda: python(*arguments, environment=os.environ | {"CI": "true"}))
 
@@ -66,7 +68,21 @@ class Bench:
 
         return job
 
-    def default(self) -> None:
+    def students(self) -> None:
+        earlier = write_model(self.scratch / "earlier.onnx", recipe="fast", backbone="dinov2-s")
+        jobs = {"earlier": self.ours(earlier, self.small)}
+        for size in ("medium", "small"):
+            model = write_model(self.scratch / f"{size}.onnx", model_size=size)
+            jobs |= {size: self.ours(model, self.small), f"plain {size}": self.plain(model, self.small)}
+        seconds = in_turns(jobs, self.repeats)
+        for size in ("medium", "small"):
+            work = f"{self.files} small JPEGs, `{size}`, fp32"
+            print_row(work, seconds[f"plain {size}"], seconds[size])
+            print_row(
+                f"{work}, against bvcr-predict with DINOv2-S at 224 px", seconds["earlier"], seconds[size]
+            )
+
+    def frozen(self) -> None:
         full = self.model("fast")
         jobs = {
             "alone": self.model_alone(full),
@@ -112,7 +128,13 @@ class Bench:
         click.echo(f"| The slowest `--help` (bvcr-{name}) | | {spread(slowest)} | |")
 
 
-PARTS = {"default": Bench.default, "phone": Bench.phone, "resnets": Bench.resnets, "start": Bench.start}
+PARTS = {
+    "students": Bench.students,
+    "frozen": Bench.frozen,
+    "phone": Bench.phone,
+    "resnets": Bench.resnets,
+    "start": Bench.start,
+}
 
 
 @click.command(cls=Command)

@@ -70,7 +70,8 @@ def figures(
         task, pool=sorted({*task.pool} - {*drawn}, key=bench.unlabelled.bank.store.digests.__getitem__)
     )
     prepared = bench.prepared(task, seed, **changes)
-    model, _, metrics = run_stages(prepared, bench.truth)
+    outcome = run_stages(prepared, bench.truth)
+    model, metrics = outcome.model, outcome.metrics
 
     digests = prepared.bank.store.digests
     seen = {digests[path] for path in task.paths}

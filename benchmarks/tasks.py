@@ -53,8 +53,17 @@ class _HeldBank:
         return Features(self._held[key].original[rows], self._held[key].strong[:, rows])
 
 
-def run_stages(prepared: Prepared, truth: dict[str, int]) -> tuple[Model, tuple[Tensor, Tensor], Metrics]:
-    """bvcr-train less the run folder. In the middle: each scored answer's confidence, and if it is right."""
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    metrics: Metrics
+    kept: int
+    """Answers at 0.9 or more."""
+    kept_right: int
+
+
+def run_stages(prepared: Prepared, truth: dict[str, int]) -> Outcome:
+    """The stages of bvcr-train, less the run folder."""
     teacher = teach(prepared)
     with tempfile.TemporaryDirectory() as scratch:
         refined = refine(prepared, teacher, Path(scratch, "checkpoint"), _QUIET)
@@ -62,19 +71,9 @@ def run_stages(prepared: Prepared, truth: dict[str, int]) -> tuple[Model, tuple[
     scored = without_near_copies(prepared, teacher, truth)
     positions, labels = scored_rows(prepared.task, scored)
     confidence, answers = judgement.probabilities[positions].max(dim=1)
-    return (
-        refined.model,
-        (confidence, answers == labels),
-        measure(prepared, teacher, refined, judgement, scored),
-    )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    metrics: Metrics
-    kept: int
-    """Answers at 0.9 or more."""
-    kept_right: int
+    right = (answers == labels)[confidence >= 0.9]
+    metrics = measure(prepared, teacher, refined, judgement, scored)
+    return Outcome(refined.model, metrics, len(right), int(right.sum()))
 
 
 @dataclass(frozen=True)
@@ -98,9 +97,7 @@ class Bench:
         return prepared
 
     def run(self, task: Task, seed: int) -> Outcome:
-        _, (confidence, right), metrics = run_stages(self.prepared(task, seed), self.truth)
-        kept = right[confidence >= 0.9]
-        return Outcome(metrics, len(kept), int(kept.sum()))
+        return run_stages(self.prepared(task, seed), self.truth)
 
     def accuracy(self, task: Task, pool_scores: Tensor) -> float:
         positions, labels = scored_rows(task, self.truth)

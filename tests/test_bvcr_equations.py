@@ -30,7 +30,7 @@ POOL_BATCHES = {1: [(3.0, 0.4), (-1.5, 0.9), (0.1, -2.0)], 2: [(-4.0, 1.1), (1.8
 
 
 def settings(**changes):
-    return dataclasses.replace(paper("cpu"), **{"distribution_alignment": False} | changes)
+    return dataclasses.replace(paper("cpu"), **{"distribution_alignment": False, "ramp_share": 0} | changes)
 
 
 def method(teacher=None, **changes):

@@ -21,6 +21,7 @@ from bvcr.train.refine.selection import BestOnValidation, Result
 from bvcr_export import export
 from helpers import CHECKOUT, read_csv, same_weights, stop_at, train_tiny
 
+PAPER = dataclasses.replace(paper("cpu"), ramp_share=0)
 ROWS = Rows(torch.arange(2), torch.arange(2, 3), torch.arange(3, 5), torch.tensor([0, 1, 1, -1, -1]), 2)
 SOURCE, LABELLED, WEAK, STRONG = [(0.5, 0), (-0.3, 1)], [(0.2, 1)], [3.0, 0.1], [0.4, -2.0]
 
@@ -33,7 +34,7 @@ def one_number_method(name):
     """The features of the number x are x, and its logits are (x, 0)."""
     branch = Branch(nn.Linear(1, 1, bias=False), nn.Linear(1, 2, bias=False))
     branch.upper.weight.data, branch.head.weight.data = column([1.0]), column([1.0, 0.0])
-    return find_method(name)(nn.ModuleDict({"joint": branch}), paper("cpu"), ROWS, None)
+    return find_method(name)(nn.ModuleDict({"joint": branch}), PAPER, ROWS, None)
 
 
 def loss_of(method):
@@ -131,7 +132,7 @@ def test_a_mix_holds_as_much_of_each_image_as_its_share_says(mixing):
 
 def cmsda_method(**changes):
     branches = nn.ModuleDict({"joint": Branch(nn.Linear(1, 3), CosineHead(3, 2))})
-    return cmsda.Cmsda(branches, dataclasses.replace(paper("cpu"), **changes), ROWS, None)
+    return cmsda.Cmsda(branches, dataclasses.replace(PAPER, **changes), ROWS, None)
 
 
 def test_cmsdas_total_weighs_its_three_losses_and_the_average_gives_the_pseudo_labels():
@@ -153,7 +154,7 @@ def test_cmsdas_total_weighs_its_three_losses_and_the_average_gives_the_pseudo_l
 
 def test_the_average_keeps_the_pools_batch_statistics_and_drops_nothing_out():
     upper = nn.Sequential(nn.Dropout(0.9), nn.BatchNorm1d(1, momentum=1), nn.Linear(1, 3))
-    method = cmsda.Cmsda(nn.ModuleDict({"joint": Branch(upper, CosineHead(3, 2))}), paper("cpu"), ROWS, None)
+    method = cmsda.Cmsda(nn.ModuleDict({"joint": Branch(upper, CosineHead(3, 2))}), PAPER, ROWS, None)
     seen, statistics = [], method.result["joint"].upper[1]
     method.result["joint"].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     loss_of(method.train())

@@ -9,6 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from bvcr import BvcrError, Classifier
+from bvcr.model_card import INT8_CONVOLUTIONS_KEY
 from bvcr_export import export, exporter, quantise
 from helpers import train_tiny
 
@@ -18,12 +19,13 @@ def runs(run, domains, tmp_path_factory):
     rates = {"steps": 40, "learning_rate": 3e-3, "head_learning_rate": 3e-3, "batch_size": 4}
     return {
         "fast": run,
+        "tune": train_tiny("tune", data=domains, out=tmp_path_factory.mktemp("tune"), tuned_blocks=1),
         "paper": train_tiny("paper", data=domains, out=tmp_path_factory.mktemp("paper"), **rates),
     }
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("int8", np.int8)])
-@pytest.mark.parametrize("recipe", ["fast", "paper"])
+@pytest.mark.parametrize("recipe", ["fast", "tune", "paper"])
 def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe, precision, dtype, capsys):
     exported = export("small.onnx", runs[recipe], precision=precision)
     said = capsys.readouterr()
@@ -34,7 +36,7 @@ def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe
     assert exported.comparison.megabytes[1] < 0.65 * exported.comparison.megabytes[0]
 
     tensors = [numpy_helper.to_array(tensor) for tensor in onnx.load("small.onnx").graph.initializer]
-    share = 0.65 if (recipe, precision) == ("fast", "int8") else 0.8  # One block of the six stays in fp32.
+    share = 0.6 if precision == "int8" and recipe != "paper" else 0.8  # A ViT's ends stay in fp32.
     assert sum(x.size for x in tensors if x.dtype == dtype) > share * sum(x.size for x in tensors)
     if precision == "int8":
         # Two products of a uint8 and a weight must fit in 16 bits, or processors without VNNI saturate.
@@ -42,8 +44,8 @@ def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe
 
     alone, together = (Classifier("small.onnx", batch_size=size, device="cpu") for size in (1, 50))
     assert alone.card.provenance["precision"] == precision
-    int8_convolutions = (recipe, precision) == ("paper", "int8")
-    assert Classifier("small.onnx", device="cpu").batch_size == (4 if int8_convolutions else 1)
+    metadata = {entry.key for entry in onnx.load("small.onnx").metadata_props}
+    assert (INT8_CONVOLUTIONS_KEY in metadata) == ((recipe, precision) == ("paper", "int8"))
     expected = [answer.confidence for answer in alone.predict(domains)]
     assert [answer.confidence for answer in together.predict(domains)] == pytest.approx(expected, abs=1e-4)
 

@@ -85,6 +85,12 @@ def test_a_version_2_run_resumes_and_exports(domains, monkeypatch):
     assert export("model.onnx", run, quiet=True).path.exists()
 
 
+def test_a_version_3_tune_run_keeps_its_frozen_trunk_and_its_own_settings():
+    settings = Run(CHECKOUT / "tests/stored/run-v3").plan.settings
+    assert (settings.recipe, settings.tuned_blocks, settings.guide_weight) == ("tune", 3, 0.7)
+    assert not (settings.train_trunk or settings.soft_labels or settings.safe_views or settings.most_steps)
+
+
 def test_a_model_from_0_1_has_one_output(domains, model_file):
     model = onnx.load(model_file)
     del model.graph.output[1]

@@ -84,7 +84,7 @@ def test_the_teacher_and_its_head_improve_on_the_labels_alone(pool_counts, stran
     teacher, real = guide(features, None, rows), rows.pool[: len(truth)]
     assert teacher.related.tolist() == real.tolist()
     head, wanted = (
-        fit_head(features, rows, (0, 1), teacher),
+        fit_head(features, rows, (0, 1), teacher, 1e-6),
         min(99.5, labels_alone(features, rows, truth) + 1),
     )
     assert (

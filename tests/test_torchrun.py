@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from bvcr.train import Run
@@ -31,8 +32,9 @@ def watched(self, number):
         raise BvcrError(f"stopped at {stops.pop()}")
     step(self, number)
     if number == options["steps"] - 1:
+        weights = {name.removeprefix("method."): x for name, x in self._learner.named_parameters()}
         seen = {"rows": self._sampler(number).source.rows}
-        write_tensors(Path(f"rank{rank}.safetensors"), dict(self._method.named_parameters()) | seen)
+        write_tensors(Path(f"rank{rank}.safetensors"), weights | seen)
 
 loop.Loop.step = watched
 for more in ({"target": "nowhere"}, {}, {"resume": True}):
@@ -54,9 +56,10 @@ def torchrun(*arguments):
     return done
 
 
-def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(domains):
-    options = tiny_settings("paper") | {"data": domains, "target": "field", "device": "cpu", "steps": 40}
-    options |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "checkpoint_seconds": 0}
+@pytest.mark.parametrize("recipe", ["paper", "tune"])
+def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(domains, recipe):
+    options = tiny_settings(recipe) | {"data": domains, "target": "field", "device": "cpu", "steps": 40}
+    options |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "checkpoint_seconds": 0, "batch_size": 16}
     Path("program.py").write_text(PROGRAM)
     done = torchrun("program.py", json.dumps(options, default=str))
     assert done.stdout.count("'nowhere' is neither") == 2
@@ -68,7 +71,7 @@ def test_processes_share_batches_errors_and_a_checkpoint_and_keep_equal_weights(
     (folder,) = Path("runs").iterdir()
     written = read_tensors(Run(folder).weights_file)
     assert all(torch.equal(first[name], written[name]) for name in first)
-    assert any(float(row["accepted"]) for row in read_csv(folder / "history.csv"))
+    assert any(float(row["inter_loss"]) for row in read_csv(folder / "history.csv"))
     assert Run(folder).metrics["accuracy"] >= train_tiny(**options).metrics["accuracy"] - 3 > 90
 
 
@@ -105,7 +108,7 @@ def contrastive(module, own):
     method.zero_grad()
     method._mix = lambda *_: (images[own], labels[:, own], shares[own])
     batch = Batch((images, images), None, labels[0])
-    loss = module(Step(batch, batch, (batch,), None, True), 0)["contrastive"]
+    loss = module(Step(batch, batch, (batch,), torch.ones(()), True), 0)["contrastive"]
     loss.backward()
     return loss, method.branch().upper.weight.grad.clone()
 

@@ -42,7 +42,7 @@ RECIPES = ["fast", "tune", "paper"]
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_changing_the_pools_hidden_labels_changes_no_weight(own_domains, recipe):
     Path("labels.csv").write_text("path,label\n" + "".join(f"{c}/{c}0.png,{c}\n" for c in COLOURS))
-    options = {"data": own_domains, "labeled": "labels.csv", "threshold": 0}
+    options = {"data": own_domains, "labeled": "labels.csv", "threshold": 0, "head_learning_rate": 5e-4}
     honest = train_tiny(recipe, **options)
     rng = random.Random(0)
     for path in sorted((own_domains / "field").glob("*/*[1-9].png")):
@@ -122,7 +122,7 @@ def test_mixed_precision_reaches_every_weight(domains, monkeypatch, recipe, dtyp
 def test_the_paper_recipe_has_the_published_settings():
     paper = resolve_settings({"recipe": "paper"}, "cpu")
     assert (paper.backbone, paper.image_size, paper.epochs, paper.seed) == ("resnet34.tv_in1k", 224, 100, 123)
-    assert (paper.optimizer, paper.learning_rate, paper.momentum) == ("sgd", 5e-4, 0.95)
+    assert (paper.optimizer, paper.momentum) == ("sgd", 0.95)
     assert (paper.threshold, paper.intra_weight, paper.final_temperature, paper.warm_start) == (
         0.9,
         1,
@@ -244,6 +244,23 @@ def test_a_method_reads_the_settings_that_are_listed_for_it_and_no_others(domain
         "teacher_image_size",
     }
     assert read & of_some == set(METHODS[method].settings) - read_by_the_stages
+
+
+def test_the_paper_recipe_keeps_pretrained_batch_statistics_and_cmsda_does_not(domains):
+    name = "bn1.running_mean"
+    start = read_tensors(tiny_settings("paper")["weights"])[name]
+    for method, branch, kept in (("bvcr", "target", True), ("cmsda", "joint", False)):
+        run = train_tiny("paper", data=domains, method=method, steps=3, validation_shots=1, batch_size=4)
+        assert torch.equal(read_tensors(run.weights_file)[f"branches.{branch}.upper.{name}"], start) == kept
+
+
+def test_the_pseudo_labels_weight_rises_over_the_ramp(domains):
+    still = {"learning_rate": 0, "head_learning_rate": 0, "threshold": 0, "steps": 5}
+    ramped, full = (
+        np.array([float(row["intra_loss"]) for row in read_csv(run.history_file)])
+        for run in (train_tiny("paper", data=domains, ramp_share=share, **still) for share in (0.5, 0))
+    )
+    assert ramped / full == pytest.approx([0, 0.5, 1, 1, 1], abs=1e-3)
 
 
 def test_pool_statistics_change_batch_normalisation_alone(domains):

@@ -61,7 +61,7 @@ def _what_to_quantise(model: onnx.ModelProto, images: Pixels) -> dict[str, Any]:
     if _is_convolutional(graph := model.graph):
         return {"op_types_to_quantize": ["Conv", "Add", "Relu", "MaxPool"]}
     # A transformer's residual stream has outliers that 8 bits cannot hold, so only its layers' inputs go.
-    weights = {tensor.name for tensor in graph.initializer}
+    weights = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
     layers = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
     layers = layers[_LAYERS_IN_A_BLOCK:]  # The first block would cause half the error.
     errors = _rounding_errors(model, layers, images[:_PROBE_IMAGES])

@@ -109,7 +109,7 @@ def tune(device: str, backbone: str | None = None) -> Settings:
 
 
 def paper(device: str, backbone: str | None = None) -> Settings:
-    """Two whole networks, with the published settings."""
+    """Two whole networks. docs/method.md says where this departs from the published settings, and why."""
     return Settings(
         recipe="paper",
         backbone=backbone or "resnet34",
@@ -145,6 +145,8 @@ def for_cmsda(recipe: Settings) -> Settings:
         optimizer="adam",
         learning_rate=1e-4,
         head_learning_rate=1e-4,
+        frozen_statistics=False,
+        ramp_share=0,
         momentum=0.9,
         weight_decay=0,
         threshold=0.95,
