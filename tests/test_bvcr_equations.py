@@ -163,7 +163,9 @@ def test_stage_2_changes_only_the_student(number, teacher, student):
             snapshot()
             return super()._inter(step)
 
-    chosen = settings(steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1)
+    chosen = settings(
+        frozen_statistics=False, steps=20, threshold=0, learning_rate=0.1, head_learning_rate=0.1
+    )
     bvcr = Watched(model.branches, chosen, ROWS, None)
     loop = Loop(
         bvcr,
