@@ -6,8 +6,8 @@ Usage: python score_predictions.py RUN_FOLDER PREDICTIONS.csv
 import sys
 from pathlib import Path
 
+from bvcr.labels.label_file import read_label_file
 from bvcr.train import Run
-from bvcr.train.data.label_file import read_label_file
 
 run = Run(Path(sys.argv[1]))
 truth, answers = read_label_file(run.path / "held_out.csv"), read_label_file(Path(sys.argv[2]))

@@ -19,7 +19,7 @@ from timing import bvcr, in_turns, print_header, print_row, python, spread, time
 from untrained import write_model
 
 Job = Callable[[], float]
-COMMANDS = ("train", "export", "predict", "suggest", "benchmark", "app")
+COMMANDS = ("train", "export", "predict", "evaluate", "suggest", "benchmark", "app")
 PHONE_FILES = 200
 
 

@@ -15,9 +15,10 @@ from PIL import Image
 from bvcr.errors import BvcrError, ImageError, NotFiniteError, UsageError
 from bvcr.folders import find_images
 from bvcr.images import ImageSource, Pixels, load_image
-from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, ModelCard
+from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, ModelCard
 from bvcr.parallel import core_count, map_ahead
 from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
+from bvcr.seen_images import SeenImages
 
 _MOST_WORKERS = 16
 _LARGEST_SMALL_IMAGE = 160
@@ -82,6 +83,7 @@ class Classifier:
         metadata = session.get_modelmeta().custom_metadata_map
         self.card = ModelCard.from_metadata(metadata, str(model))
         self.classes = self.card.classes
+        self._seen = metadata.get(SEEN_IMAGES_KEY)
         if session.get_outputs()[0].shape[-1] != len(self.classes):
             raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
         self._run: Callable[[Pixels], Outputs]
@@ -106,6 +108,11 @@ class Classifier:
             self._run = lambda pixels: session.run(None, {INPUT_NAME: pixels})
         self.fallback = problem and f"Using the CPU, as ONNX Runtime cannot use the GPU. {problem}"
         """Why a GPU that is there goes unused, or None."""
+
+    @property
+    def seen(self) -> SeenImages | None:
+        """The files that it was trained on, if the model records them."""
+        return SeenImages.decode(self._seen) if self._seen else None
 
     def predict(self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 5) -> list[Prediction]:
         """One prediction for each file, PIL image, and image below a folder, in order."""

@@ -11,6 +11,7 @@ from bvcr.images import RESIZE_RULE
 FORMAT_VERSION = 1
 METADATA_KEY = "bvcr"
 INT8_CONVOLUTIONS_KEY = "bvcr_int8_convolutions"
+SEEN_IMAGES_KEY = "bvcr_seen_images"
 INPUT_NAME = "images"
 OUTPUT_NAME = "probabilities"
 BRANCHES_OUTPUT_NAME = "branch_probabilities"

@@ -1,4 +1,4 @@
-"""Replacing only what bvcr-predict wrote. A corrected file of predictions looks like an untouched one,
+"""Replacing only what bvcr wrote. A corrected file of predictions looks like an untouched one,
 so a hidden receipt beside it keeps its digest."""
 
 import os
@@ -19,7 +19,7 @@ def require_replaceable(path: Path) -> list[str]:
     digest, receipt = file_digest(path), _receipt(path)
     if receipt.is_file() and digest.encode() in receipt.read_bytes():
         return [digest]
-    cause = "has been changed since bvcr-predict wrote it" if receipt.is_file() else "exists already"
+    cause = "has been changed since bvcr wrote it" if receipt.is_file() else "exists already"
     raise BvcrError(
         f"{path} {cause}, and may hold your labels, so it is left as it is. "
         "Choose another --output, or delete it."

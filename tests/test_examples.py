@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bvcr import Classifier
-from helpers import CHECKOUT, flat_pile, write_tiny_config
+from helpers import CHECKOUT, COLOURS, flat_pile, save_noisy, write_tiny_config
 
 
 def run_example(name, monkeypatch, *arguments):
@@ -16,10 +16,16 @@ def run_example(name, monkeypatch, *arguments):
 
 def test_own_folders(domains, monkeypatch, capsys):
     flat_pile(domains / "field", Path("pile"))
+    for label, (colour, rgb) in enumerate(COLOURS.items()):
+        for number in range(15):
+            save_noisy(Path("test", colour, f"{number}.png"), rgb, (9, label, number), haze=0.3)
     # The user types the colour that each file is named after.
     monkeypatch.setattr("builtins.input", lambda prompt: re.search(r"pile/([a-z]+)", prompt)[1])
-    run_example("own_folders.py", monkeypatch, domains / "studio", "pile", write_tiny_config())
-    answers = dict(line.split("\t") for line in capsys.readouterr().out.splitlines())
+    run_example("own_folders.py", monkeypatch, domains / "studio", "pile", "test", write_tiny_config())
+    said = capsys.readouterr()
+    assert "for a precision of 90%, use --min-confidence 0." in said.err
+    assert "was trained on" not in said.err
+    answers = dict(line.split("\t") for line in said.out.splitlines())
     assert answers == {f"pile/{path.name}": path.parent.name for path in domains.glob("field/*/*")}
     assert Classifier().card.provenance["images"]["labeled"] == 9
 

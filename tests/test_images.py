@@ -17,7 +17,7 @@ from bvcr import images
 from bvcr.errors import ImageError
 from bvcr.folders import find_images
 from bvcr.images import load_image
-from bvcr.train.data.layout import Domain
+from bvcr.labels.layout import Domain
 from helpers import CHECKOUT
 
 SIZE = 32

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bvcr import BvcrError, Prediction
+from bvcr.labels.label_file import LabelSheet, read_label_file
 from bvcr.results import Columns, write_file
-from bvcr.train.data.label_file import LabelSheet, read_label_file
 from helpers import touch
 
 

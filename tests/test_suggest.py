@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from bvcr import BvcrError
 from bvcr.cli.suggest import main
+from bvcr.labels.label_file import LabelSheet, read_label_file
 from bvcr.train import suggest
-from bvcr.train.data.label_file import LabelSheet, read_label_file
 from helpers import COLOURS, flat_pile, read_csv, tiny_flags, tiny_settings, train_tiny
 
 

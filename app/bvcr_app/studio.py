@@ -15,11 +15,11 @@ from bvcr import BvcrError
 from bvcr.console import Item, Reporter
 from bvcr.errors import UsageError
 from bvcr.files import replacing
+from bvcr.labels.label_file import LabelSheet
+from bvcr.labels.names import name_key
 from bvcr.train import suggest, train
 from bvcr.train.config.choices import gather_choices, resolve_settings
-from bvcr.train.data.label_file import LabelSheet
 from bvcr.train.data.listing import list_files
-from bvcr.train.data.names import name_key
 from bvcr.train.data.request import resolve_request
 from bvcr.train.labelling import GUESS_COLUMNS
 from bvcr_app.served import Served

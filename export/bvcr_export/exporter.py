@@ -58,10 +58,11 @@ def export(
     samples = None if precision == "fp32" else target_images(run)
     model = load_model(run.weights_file, run.plan.settings, len(run.plan.classes))
     images = read_tensors(run.check_images_file)["images"]
+    seen = run.seen_file.read_text("ascii", "replace") if run.seen_file.exists() else None  # Since format 4.
     comparison = None
     with replacing(path) as draft:
         graph = to_onnx(model, images, backbone)
-        draft.write_bytes(with_card(graph, _card(run, model, "fp32")))
+        draft.write_bytes(with_card(graph, _card(run, model, "fp32"), seen))
         difference = _largest_difference(draft, model, images)
         if not difference <= TOLERANCE:
             raise BvcrError(
@@ -77,7 +78,7 @@ def export(
                 else to_onnx(halved(model), images, backbone)
             )
             comparison = _replace_unless_worse(
-                draft, with_card(graph, _card(run, model, precision)), check, precision
+                draft, with_card(graph, _card(run, model, precision), seen), check, precision
             )
     reporter.say(
         f"Wrote {path}: {comparison}"

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from bvcr import BvcrError
 from bvcr.logs import only_errors_from
-from bvcr.model_card import BRANCHES_OUTPUT_NAME, INPUT_NAME, INT8_CONVOLUTIONS_KEY, OUTPUT_NAME, ModelCard
+from bvcr.model_card import (
+    BRANCHES_OUTPUT_NAME,
+    INPUT_NAME,
+    INT8_CONVOLUTIONS_KEY,
+    OUTPUT_NAME,
+    SEEN_IMAGES_KEY,
+    ModelCard,
+)
 from bvcr.train.models.model import Model
 
 OPSET = 20
@@ -52,7 +59,8 @@ def halved(model: Model) -> Model:
     return model
 
 
-def with_card(graph: onnx.ModelProto, card: ModelCard) -> bytes:
+def with_card(graph: onnx.ModelProto, card: ModelCard, seen_images: str | None = None) -> bytes:
     marks = {entry.key: entry.value for entry in graph.metadata_props if entry.key == INT8_CONVOLUTIONS_KEY}
-    onnx.helper.set_model_props(graph, marks | card.to_metadata())
+    marks |= {SEEN_IMAGES_KEY: seen_images} if seen_images else {}
+    onnx.helper.set_model_props(graph, card.to_metadata() | marks)
     return graph.SerializeToString()

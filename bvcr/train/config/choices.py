@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from bvcr.errors import UsageError
+from bvcr.labels.names import near_miss
 from bvcr.train.config.recipes import MODEL_SIZES, RECIPES, for_cmsda
 from bvcr.train.config.settings import TEACHER_SIZE, Settings
-from bvcr.train.data.names import near_miss
 from bvcr.train.models.backbones import canonical_name
 
 _WAYS_TO_NAME_A_BACKBONE = {"backbone", "model_size"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bvcr.errors import UsageError
 from bvcr.folders import is_litter
-from bvcr.train.data.names import name_key, near_miss
+from bvcr.labels.names import name_key, near_miss
 
 # Office-Home and DomainNet, whose published tasks start from the real photos.
 _BENCHMARKS_WITH_REAL_SOURCE = (

@@ -10,13 +10,13 @@ from pathlib import Path
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import describe_passed_over
+from bvcr.labels.classes import ClassNames, how_to_add, listed, never_a_class
+from bvcr.labels.label_file import read_label_file
+from bvcr.labels.layout import ClassFolders, Domain, IsClass, beside_uncertain
+from bvcr.labels.names import name_key
 from bvcr.sorting import SortedCopies
 from bvcr.train.config.settings import DataSettings
-from bvcr.train.data.classes import ClassNames, how_to_add, listed, never_a_class
 from bvcr.train.data.domains import subfolders
-from bvcr.train.data.label_file import read_label_file
-from bvcr.train.data.layout import ClassFolders, Domain, IsClass, beside_uncertain
-from bvcr.train.data.names import name_key
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.standard_lists import StandardLists
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bvcr.labels.names import name_key
 from bvcr.train.data.domains import domain_key, subfolders
-from bvcr.train.data.names import name_key
 
 LISTS_URL = (
     "https://raw.githubusercontent.com/VisionLearningGroup/SSDA_MME/"

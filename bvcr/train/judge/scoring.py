@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 from torch import Tensor
 
+from bvcr.scores import Scores
 from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.task import Task
 from bvcr.train.judge.metrics import Metrics, Teaching, Unseen
@@ -14,19 +15,13 @@ from bvcr.train.refine.stage import Refined
 from bvcr.train.teachers.near_copies import copy_radius
 from bvcr.train.teachers.teacher import Teacher
 
-_CALIBRATION_BINS = 15
-
 
 def accuracy(probabilities: Tensor, labels: Tensor) -> float:
-    return 100 * float((probabilities.argmax(dim=1) == labels).double().mean())
+    return Scores.of(probabilities.numpy(), labels.numpy()).accuracy
 
 
 def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
-    """Expected calibration error in percent, over bins of equal width."""
-    confidence, answers = probabilities.max(dim=1)
-    bins = (confidence * _CALIBRATION_BINS).long().clamp(max=_CALIBRATION_BINS - 1)
-    gaps = torch.zeros(_CALIBRATION_BINS).index_add_(0, bins, confidence - (answers == labels).float())
-    return 100 * float(gaps.abs().sum()) / len(labels)
+    return Scores.of(probabilities.numpy(), labels.numpy()).calibration_error
 
 
 def scored_rows(task: Task, held_out: Mapping[str, int]) -> tuple[list[int], Tensor]:

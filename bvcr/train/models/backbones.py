@@ -15,8 +15,8 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from bvcr.errors import BvcrError, UsageError
+from bvcr.labels.names import near_miss
 from bvcr.logs import only_errors_from
-from bvcr.train.data.names import near_miss
 from bvcr.train.models import siglip
 from bvcr.train.models.class_token import ClassTokenBlock
 

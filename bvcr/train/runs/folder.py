@@ -120,6 +120,10 @@ class Run:
         return self.path / "skipped.csv"
 
     @property
+    def seen_file(self) -> Path:
+        return self.path / "seen.txt"
+
+    @property
     def history_file(self) -> Path:
         return self.path / "history.csv"
 

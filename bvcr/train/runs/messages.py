@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 from bvcr.intervals import FEWEST_TO_SCORE
+from bvcr.labels.classes import listed
 from bvcr.train.accel.devices import describe
 from bvcr.train.config.recipes import MODEL_SIZES
 from bvcr.train.config.unused import takes_teacher
-from bvcr.train.data.classes import listed
 from bvcr.train.data.request import DataRequest
 from bvcr.train.data.task import Task
 from bvcr.train.judge.metrics import Metrics

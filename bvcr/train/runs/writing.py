@@ -9,7 +9,9 @@ import torch
 from bvcr.classifier import Prediction, rank_classes
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
+from bvcr.files import replacing
 from bvcr.results import Columns, write_file, write_table
+from bvcr.seen_images import SeenImages
 from bvcr.train.accel import ranks
 from bvcr.train.judge.metrics import Metrics
 from bvcr.train.judge.stage import Judgement
@@ -68,6 +70,10 @@ def _write_data(run: Run, prepared: Prepared) -> None:
     _write_labels(run.labels_file, task.labelled, task.classes)
     _write_labels(run.validation_file, task.validation, task.classes)
     write_table(run.skipped_file, ("path", "error"), prepared.bank.store.failures.items())
+    digests, rows = prepared.digests, prepared.training_rows
+    labelled = digests[: len(task.paths) - len(task.pool)]
+    with replacing(run.seen_file) as draft:
+        draft.write_text(SeenImages.of(labelled, (digests[row] for row in rows.pool.tolist())).encode())
     # Kept with the run, so that the exporter can check its work after the data has moved.
     write_tensors(run.check_images_file, {"images": prepared.last_pixels(_CHECK_IMAGES)})
 

@@ -1,21 +1,16 @@
 """The report's sections. Each works with held-out labels, and without."""
 
-import os
-
+import numpy as np
 import torch
-from torch import Tensor
 
 from bvcr.intervals import FEWEST_TO_SCORE
-from bvcr.markup import picture, text
-from bvcr.parallel import map_ahead
+from bvcr.markup import text
+from bvcr.pages import charts, parts
+from bvcr.scores import confusion, group_means
 from bvcr.train.runs import messages
-from bvcr.train.runs.report import charts
 from bvcr.train.runs.report.stored import Stored
 from bvcr.train.runs.report.tsne import tsne
 
-_BINS = 10
-_PAIRS = 10
-_THUMBNAILS = 24
 _LOSS_CAPTIONS = {"intra_loss": "Intra-CR loss", "inter_loss": "Inter-CR loss"}
 _LEGEND_CLASSES = 40
 
@@ -46,7 +41,9 @@ def summary(found: Stored) -> str:
     verdict += "".join(f"<p>{text(line)}</p>" for line in messages.remarks(metrics))
     if metrics["sample"]:
         verdict += '<p class="note">This is the drawn sample: its figures say nothing about real images.</p>'
-    return verdict + _grid(200, *(f'<div class="tile"><b>{big}</b>{small}</div>' for big, small in tiles))
+    return verdict + parts.grid(
+        200, *(f'<div class="tile"><b>{big}</b>{small}</div>' for big, small in tiles)
+    )
 
 
 def training(found: Stored) -> str:
@@ -69,22 +66,22 @@ def training(found: Stored) -> str:
         else ""
     )
     figures = (charts.figure(caption, curve) for caption, curve in curves.items() if curve)
-    return f"<h2>Training</h2>{note}{_grid(300, *figures)}"
+    return f"<h2>Training</h2>{note}{parts.grid(300, *figures)}"
 
 
 def classes(found: Stored) -> str:
     names, truth = found.plan.classes, found.truth[found.scored]
-    columns = {"Mean confidence": _means(found.confidence, found.answers, len(names))}
+    columns = {"Mean confidence": group_means(found.confidence.numpy(), found.answers.numpy(), len(names))}
     if len(truth):
         baseline = found.findings.baseline_answers
         columns = {
-            title: _means(answers[found.scored] == truth, truth, len(names))
+            title: group_means((answers[found.scored] == truth).numpy(), truth.numpy(), len(names))
             for title, answers in (("Accuracy", found.answers), ("S+T", baseline))
         } | columns
     labels, answered = (
         part.bincount(minlength=len(names)).tolist() for part in (found.labelled, found.answers)
     )
-    figures = next(iter(columns.values())).nan_to_num(1).tolist()
+    figures = np.nan_to_num(next(iter(columns.values())), nan=1).tolist()
     rows = (
         [
             text(names[y]),
@@ -108,33 +105,12 @@ def confusions(found: Stored) -> str:
         title, axes = "Hesitation", ("Answer", "Runner-up, if over 20%")
         shares, ranked = found.findings.top_shares, found.findings.top_classes
         rows, columns = ranked[:, 0], ranked[:, 1].where(shares[:, 1] > 0.2, ranked[:, 0])
-    counts = (rows * len(names) + columns).bincount(minlength=len(names) ** 2).view(len(names), -1)
-    most, cells = counts.clone().fill_diagonal_(0).flatten().topk(min(_PAIRS, counts.numel()))
-    pairs = [
-        [*(text(names[y]) for y in divmod(cell, len(names))), str(count)]
-        for count, cell in zip(most.tolist(), cells.tolist(), strict=True)
-        if count
-    ]
-    worst = charts.table([*axes, "Images"], pairs) if pairs else ""
-    note = f'<p class="note">Rows: {axes[0].lower()}. Columns: {axes[1].lower()}.</p>'
-    return f"<h2>{title}</h2>{worst}{note}{charts.matrix(counts, names)}"
+    counts = confusion(rows.numpy(), columns.numpy(), len(names))
+    return f"<h2>{title}</h2>{parts.pairs(counts, names, axes)}"
 
 
 def reliability(found: Stored) -> str:
-    bins = (found.confidence * _BINS).long().clamp(max=_BINS - 1)
-    counts = bins.bincount(minlength=_BINS).tolist()
-    shares, titles = [count / len(bins) for count in counts], [f"{count} images" for count in counts]
-    figures = [charts.figure("Share of answers", charts.confidence_bars(shares, titles, diagonal=False))]
-    if found.scored.any():
-        right = (
-            _means((found.answers == found.truth)[found.scored], bins[found.scored], _BINS)
-            .nan_to_num()
-            .tolist()
-        )
-        bars = charts.confidence_bars(right, [f"{share:.0%} right" for share in right], diagonal=True)
-        caption = f"Share that is right (calibration error {found.metrics['calibration_error']:.1f})"
-        figures.append(charts.figure(caption, bars))
-    return f"<h2>Confidence</h2>{_grid(300, *figures)}"
+    return parts.reliability(found.confidence.numpy(), found.scores)
 
 
 def maps(found: Stored) -> str:
@@ -150,7 +126,7 @@ def maps(found: Stored) -> str:
         f"After: the model's {learnt}": stored.map_after,
     }
     figures = (
-        charts.figure(title, charts.scatter(tsne(x.float()), labels, source_count, names))
+        charts.figure(title, charts.scatter(tsne(x.float()).numpy(), labels, source_count, names))
         for title, x in views.items()
     )
     legend = " ".join(
@@ -159,26 +135,19 @@ def maps(found: Stored) -> str:
     return (
         '<h2>The two domains, by t-SNE</h2><p class="note">Rings are the source, dots the target, '
         "coloured by their class or, where that is not known, by the answer. Point at one for its name.</p>"
-        f"{_grid(400, *figures)}<p><small>{legend if len(names) <= _LEGEND_CLASSES else ''}</small></p>"
+        f"{parts.grid(400, *figures)}<p><small>{legend if len(names) <= _LEGEND_CLASSES else ''}</small></p>"
     )
 
 
 def least_certain(found: Stored) -> str:
-    def card(position: int) -> str:
-        path, names, truth = found.pool[position], found.plan.classes, int(found.truth[position])
-        answer = f"<b>{text(names[found.answers[position]])}</b> {found.confidence[position]:.0%}"
-        answer += f"<br>is {text(names[truth])}" if truth >= 0 else ""
-        name = f'<small title="{text(path)}">{text(os.path.basename(path))}</small>'
-        return f"<figure>{picture(path, 160)}<figcaption>{answer}<br>{name}</figcaption></figure>"
-
-    positions = found.confidence.argsort()[:_THUMBNAILS].tolist()
-    return f"<h2>The least certain images</h2>{_grid(165, *map_ahead(card, positions, _THUMBNAILS))}"
-
-
-def _means(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """NaN for an empty group."""
-    return groups.bincount(values.float(), count) / groups.bincount(minlength=count)
-
-
-def _grid(least_width: int, *parts: str) -> str:
-    return f'<div class="grid" style="--least:{least_width}px">{"".join(parts)}</div>'
+    names = found.plan.classes
+    shown = (
+        parts.Shown(
+            found.pool[at],
+            names[found.answers[at]],
+            float(found.confidence[at]),
+            names[found.truth[at]] if found.scored[at] else None,
+        )
+        for at in found.confidence.argsort()[: parts.THUMBNAILS].tolist()
+    )
+    return f"<h2>The least certain images</h2>{parts.gallery(shown)}"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bvcr.results import read_table
+from bvcr.scores import Scores
 from bvcr.train.judge.metrics import Metrics
 from bvcr.train.models.tensor_files import read_tensors
 from bvcr.train.runs.findings import Findings
@@ -57,3 +58,8 @@ class Stored:
     @property
     def scored(self) -> Tensor:
         return self.truth >= 0
+
+    @property
+    def scores(self) -> Scores | None:
+        parts = (x[self.scored].numpy() for x in (self.answers, self.confidence, self.truth))
+        return Scores(*parts) if self.scored.any() else None

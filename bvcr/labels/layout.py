@@ -10,8 +10,8 @@ from pathlib import Path
 
 from bvcr.errors import BvcrError
 from bvcr.folders import UNCERTAIN_FOLDER, find_images
-from bvcr.train.data.classes import never_a_class
-from bvcr.train.data.names import name_key
+from bvcr.labels.classes import never_a_class
+from bvcr.labels.names import name_key
 
 _SPLIT_WORD = re.compile(
     r"(train|val|test|dev|eval|holdout|pred)(ing|id|idation|uation|ict|iction)?s?(set|data)?"

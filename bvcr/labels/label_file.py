@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from bvcr.errors import BvcrError
 from bvcr.files import replacing
-from bvcr.results import escape_cell, unescape_cell, write_cells
-from bvcr.train.data.image_finder import ImageFinder
-from bvcr.train.data.label_columns import (
+from bvcr.labels.image_finder import ImageFinder
+from bvcr.labels.label_columns import (
     LabelColumns,
     is_one_hot_after_all,
     named_columns,
     one_hot_columns,
     path_column,
 )
-from bvcr.train.data.names import as_number, name_key
+from bvcr.labels.names import as_number, name_key
+from bvcr.results import escape_cell, unescape_cell, write_cells
 
 MAX_BYTES = 256 * 1024**2
 _DELIMITERS = ",;\t"

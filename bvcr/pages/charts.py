@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from torch import Tensor
+import numpy as np
 
 from bvcr.markup import text
+from bvcr.scores import Array
 
 _WIDTH, _HEIGHT, _LEFT, _TOP = 260, 170, 42, 10
 _LONGEST_NAME = 22
@@ -43,7 +44,7 @@ def confidence_bars(heights: Sequence[float], titles: Sequence[str], *, diagonal
     return _axes("".join(marks), ("0%", "confidence", "100%"), ("0%", "50%", "100%"))
 
 
-def scatter(points: Tensor, labels: Sequence[int], hollow: int, classes: Sequence[str]) -> str:
+def scatter(points: Array, labels: Sequence[int], hollow: int, classes: Sequence[str]) -> str:
     """The first `hollow` points are rings."""
     marks = []
     for number, ((x, y), label) in enumerate(zip((8 + 384 * points).tolist(), labels, strict=True)):
@@ -58,7 +59,7 @@ def colour(label: int) -> str:
     return f"hsl({label * 137.5 % 360:.0f},70%,{(45, 32, 58)[label % 3]}%)"
 
 
-def matrix(counts: Tensor, classes: Sequence[str]) -> str:
+def matrix(counts: Array, classes: Sequence[str]) -> str:
     """Shaded by each row's shares. It keeps its size and scrolls, so its names stay legible."""
     cell = 30 if len(classes) <= 16 else 20 if len(classes) <= 40 else 11
     names = [
@@ -70,8 +71,8 @@ def matrix(counts: Tensor, classes: Sequence[str]) -> str:
         middle = (number + 0.5) * cell + 4
         marks.append(f'<text x="-4" y="{middle}" text-anchor="end">{name}</text>')
         marks.append(f'<text transform="translate({middle},-4) rotate(-90)">{name}</text>')
-    totals = counts.sum(dim=1).tolist()
-    for (row, column), count in zip(counts.nonzero().tolist(), counts[counts > 0].tolist(), strict=True):
+    totals = counts.sum(axis=1).tolist()
+    for (row, column), count in zip(np.argwhere(counts).tolist(), counts[counts > 0].tolist(), strict=True):
         x, y, shade = column * cell, row * cell, 0.1 + 0.65 * math.sqrt(count / totals[row])
         kind = "bar" if row == column else "miss"
         marks.append(

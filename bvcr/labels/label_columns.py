@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bvcr.errors import BvcrError
-from bvcr.train.data.names import as_number, name_key
+from bvcr.labels.names import as_number, name_key
 
 # As keys, the surest first.
 _PATH_HEADERS = (

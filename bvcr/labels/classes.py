@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from bvcr.errors import BvcrError
 from bvcr.folders import UNCERTAIN_FOLDER
-from bvcr.train.data.names import as_number, name_key, near_miss, one_letter_off
+from bvcr.labels.names import as_number, name_key, near_miss, one_letter_off
 
 # Both match a name's key.
 _NEVER_A_CLASS = re.compile(
@@ -84,10 +84,10 @@ class ClassNames:
                 )
             self._refuse_misspelling(name, rivals, uses if typed else {}, where)
         for name in new.values():
-            self._learn(unicodedata.normalize("NFC", name))
+            self.learn(unicodedata.normalize("NFC", name))
         return dict.fromkeys(uses) | {name: self.find(name) for name in meant}
 
-    def _learn(self, name: str) -> None:
+    def learn(self, name: str) -> None:
         self._by_key[name_key(name)] = name
         if (number := as_number(name)) is not None:
             self._by_number.setdefault(number, []).append(name)

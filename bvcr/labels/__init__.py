@@ -1,0 +1,1 @@
+"""Class folders, label files and class names, as people make them."""
