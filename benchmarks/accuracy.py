@@ -17,10 +17,11 @@ from bvcr.console import Reporter
 from bvcr.train.accel.devices import choose_device, describe
 from bvcr.train.config.choices import gather_choices
 from bvcr.train.data.task import Task
+from bvcr.train.judge.doubts import doubted_labels
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.teachers.logistic import fit_linear
 from bvcr.train.teachers.stage import teach
-from hard_cases import HARD_CASES, Materials
+from hard_cases import HARD_CASES, Materials, with_a_tenth_wrong
 from tasks import EIGHT, Bench, Outcome, open_task
 
 Rows = Iterator[tuple[str, float]]
@@ -105,6 +106,22 @@ class Tables:
         yield "Gain", accuracies[1] - accuracies[0]
         yield "Classes reached, %", 100 * len({bench.truth[x] for x in picks}) / len(whole.classes)
 
+    def doubts(self, bench: Bench) -> Rows:
+        flipped, named, found, unharmed = 0, 0, 0, []
+        for seed in self._seeds:
+            task, rng = bench.with_shots(3, seed), Random(seed)
+            source, labelled = (
+                with_a_tenth_wrong(x, len(task.classes), rng) for x in (task.source, task.labelled)
+            )
+            noisy = replace(task, source=source, labelled=labelled)
+            wrong = {path for path, _ in (source | labelled).items() - (task.source | task.labelled).items()}
+            doubted = _doubted(bench, noisy)
+            flipped, named, found = flipped + len(wrong), named + len(doubted), found + len(wrong & doubted)
+            unharmed.append(len(_doubted(bench, task)))
+        yield "Of the flipped, named, %", 100 * found / flipped
+        yield "Of the named, flipped, %", 100 * found / max(1, named)
+        yield "Named with none flipped", statistics.mean(unharmed)
+
     def ablations(self, bench: Bench) -> Rows:
         return ablation_rows(bench, self._seeds)
 
@@ -140,6 +157,13 @@ def _suggested(bench: Bench, task: Task, seed: int) -> list[str]:
     ]
 
 
+def _doubted(bench: Bench, task: Task) -> set[str]:
+    prepared = bench.prepared(task)
+    teacher, paths = teach(prepared), task.paths
+    assert teacher is not None
+    return {paths[doubt.row] for doubt in doubted_labels(teacher, prepared.taught_rows)}
+
+
 def _labelled(bench: Bench, task: Task, paths: list[str]) -> Task:
     """The true labels play the user."""
     labelled = {path: bench.truth[path] for path in paths}
@@ -169,6 +193,7 @@ TITLES = {
     "hard": "Gain over S+T",
     "labels": "Gain over no labels",
     "suggestions": "3 labels a class in all",
+    "doubts": "A tenth of the labels flipped",
     "ablations": "The teacher's accuracy",
 }
 

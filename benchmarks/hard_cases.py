@@ -69,11 +69,14 @@ def unlabelled_classes(materials: Materials) -> Task:
     )
 
 
+def with_a_tenth_wrong(labels: dict[str, int], classes: int, rng: Random) -> dict[str, int]:
+    wrong = rng.sample(sorted(labels), len(labels) // 10)
+    return labels | {path: (labels[path] + rng.randrange(1, classes)) % classes for path in wrong}
+
+
 def wrong_source_labels(materials: Materials) -> Task:
-    source, classes = dict(materials.task.source), len(materials.task.classes)
-    for path in materials.rng.sample(sorted(source), len(source) // 10):
-        source[path] = (source[path] + materials.rng.randrange(1, classes)) % classes
-    return replace(materials.task, source=source)
+    task = materials.task
+    return replace(task, source=with_a_tenth_wrong(task.source, len(task.classes), materials.rng))
 
 
 HARD_CASES: dict[str, Callable[[Materials], Task]] = {

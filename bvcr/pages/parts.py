@@ -54,11 +54,15 @@ def reliability(confidence: Array, scores: Scores | None) -> str:
     return f"<h2>Confidence</h2>{grid(300, *figures)}"
 
 
-def gallery(images: Iterable[Shown]) -> str:
-    def card(shown: Shown) -> str:
-        answer = f"<b>{text(shown.answer)}</b> {shown.confidence:.0%}"
-        answer += "" if shown.truth is None else f"<br>is {text(shown.truth)}"
-        name = f'<small title="{text(shown.path)}">{text(os.path.basename(shown.path))}</small>'
-        return f"<figure>{picture(shown.path, 160)}<figcaption>{answer}<br>{name}</figcaption></figure>"
+def card(path: str, caption: str) -> str:
+    """`caption` is HTML."""
+    name = f'<small title="{text(path)}">{text(os.path.basename(path))}</small>'
+    return f"<figure>{picture(path, 160)}<figcaption>{caption}<br>{name}</figcaption></figure>"
 
-    return grid(165, *map_ahead(card, images, THUMBNAILS))
+
+def gallery(images: Iterable[Shown]) -> str:
+    def answered(shown: Shown) -> str:
+        truth = "" if shown.truth is None else f"<br>is {text(shown.truth)}"
+        return card(shown.path, f"<b>{text(shown.answer)}</b> {shown.confidence:.0%}{truth}")
+
+    return grid(165, *map_ahead(answered, images, THUMBNAILS))

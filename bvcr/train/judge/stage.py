@@ -1,5 +1,6 @@
 """The fourth stage: the model classifies the pool, and is calibrated. Held-out labels never come here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError
 from bvcr.train.accel.onednn import FastLinears
 from bvcr.train.judge.calibration import calibrate
+from bvcr.train.judge.doubts import Doubt, doubted_labels
 from bvcr.train.judge.estimate import estimate_accuracy
 from bvcr.train.judge.metrics import Estimate
 from bvcr.train.judge.outlook import Outlook
@@ -31,6 +33,7 @@ class Judgement:
     """Or the reason that there is none."""
     shortfall: float | None = None
     """The share of images that a student loses to its teacher, if that is clearly large."""
+    doubts: Sequence[Doubt] = ()
 
 
 def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: Reporter) -> Judgement:
@@ -55,6 +58,7 @@ def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: R
         baseline,
         estimate_accuracy(teacher, rows, outlook),
         outlook.shortfall,
+        doubted_labels(teacher, rows),
     )
 
 

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
+from bvcr.results import read_table
 from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import unused_settings
 from bvcr.train.data.request import DataRequest, as_list
@@ -122,6 +123,15 @@ class Run:
     @property
     def seen_file(self) -> Path:
         return self.path / "seen.txt"
+
+    @property
+    def doubts_file(self) -> Path:
+        return self.path / "doubts.csv"
+
+    @property
+    def doubts(self) -> list[dict[str, str]]:
+        """The rows of that file. A run of format 3 or earlier has none."""
+        return read_table(self.doubts_file) if self.doubts_file.exists() else []
 
     @property
     def history_file(self) -> Path:

@@ -18,6 +18,7 @@ from bvcr.train.runs.folder import Run
 from bvcr.train.runs.forecast import expected_seconds
 
 _CLASSES_SHOWN = 400
+_DOUBTS_SHOWN = 5
 
 
 def opening(data: DataRequest, prepared: Prepared, run: Run) -> str:
@@ -140,8 +141,21 @@ def _way_to_match(teacher: str) -> str:
     return f"--recipe fast --backbone {teacher} --teacher self"
 
 
+def _doubts(run: Run) -> list[str]:
+    if not (doubts := run.doubts):
+        return []
+    return [
+        f"{len(doubts)} label(s) may be wrong. The report shows the first beside the images most like it, "
+        f"and {run.doubts_file} lists them:",
+        *(
+            f"  {x['path']} is labelled {x['label']}, and looks like {x['answer']}"
+            for x in doubts[:_DOUBTS_SHOWN]
+        ),
+    ]
+
+
 def closing(data: DataRequest, run: Run) -> str:
-    lines = [*remarks(run.metrics), *verdict(run.metrics)]
+    lines = [*remarks(run.metrics), *_doubts(run), *verdict(run.metrics)]
     if data.is_sample:
         lines.append("That figure is for the drawn sample, and says nothing about real images.")
     if run.report_file.exists():  # Format 1 had none, and drawing one can fail.

@@ -1,6 +1,6 @@
 """Filling a run folder: its plan once the data is prepared, and its results as the last stage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from bvcr.files import replacing
 from bvcr.results import Columns, write_file, write_table
 from bvcr.seen_images import SeenImages
 from bvcr.train.accel import ranks
+from bvcr.train.judge.doubts import NEAREST, Doubt
 from bvcr.train.judge.metrics import Metrics
 from bvcr.train.judge.stage import Judgement
 from bvcr.train.models.tensor_files import write_tensors
@@ -78,6 +79,21 @@ def _write_data(run: Run, prepared: Prepared) -> None:
     write_tensors(run.check_images_file, {"images": prepared.last_pixels(_CHECK_IMAGES)})
 
 
+def _write_doubts(file: Path, prepared: Prepared, doubts: Sequence[Doubt]) -> None:
+    task, paths, labels = prepared.task, prepared.task.paths, prepared.rows.labels
+
+    def with_label(row: int) -> tuple[str, str]:
+        return paths[row], task.classes[labels[row]]
+
+    def cells(doubt: Doubt) -> list[str]:
+        domain = "source" if doubt.row < len(task.source) else "target"
+        examples = (cell for row in doubt.nearest for cell in with_label(row))
+        return [*with_label(doubt.row), task.classes[doubt.answer], f"{doubt.chance:.2f}", domain, *examples]
+
+    nearest = (f"nearest_{number + 1}{part}" for number in range(NEAREST) for part in ("", "_label"))
+    write_table(file, ("path", "label", "answer", "chance_wrong", "domain", *nearest), map(cells, doubts))
+
+
 def write_results(
     run: Run,
     prepared: Prepared,
@@ -94,6 +110,7 @@ def write_results(
     probabilities = judgement.probabilities.numpy()
     answers = (Prediction(task.pool[at], rank_classes(probabilities[at], task.classes, 1)) for at in order)
     write_file(answers, run.predictions_file, Columns())
+    _write_doubts(run.doubts_file, prepared, judgement.doubts)
     findings = gather_findings(prepared, refined.model, judgement, torch.tensor(order))
     write_tensors(run.findings_file, findings._asdict())
     run.finish(metrics)

@@ -9,6 +9,7 @@ from bvcr.train.runs.report.stored import Stored
 
 _SECTIONS = (
     sections.summary,
+    sections.doubted_labels,
     sections.training,
     sections.reliability,
     sections.classes,

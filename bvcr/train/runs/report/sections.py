@@ -6,6 +6,7 @@ import torch
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import text
 from bvcr.pages import charts, parts
+from bvcr.parallel import map_ahead
 from bvcr.scores import confusion, group_means
 from bvcr.train.runs import messages
 from bvcr.train.runs.report.stored import Stored
@@ -13,6 +14,7 @@ from bvcr.train.runs.report.tsne import tsne
 
 _LOSS_CAPTIONS = {"intra_loss": "Intra-CR loss", "inter_loss": "Inter-CR loss"}
 _LEGEND_CLASSES = 40
+_DOUBTS = 12
 
 
 def summary(found: Stored) -> str:
@@ -44,6 +46,20 @@ def summary(found: Stored) -> str:
     return verdict + parts.grid(
         200, *(f'<div class="tile"><b>{big}</b>{small}</div>' for big, small in tiles)
     )
+
+
+def doubted_labels(found: Stored) -> str:
+    def row(doubt: dict[str, str]) -> str:
+        said = f"Labelled <b>{text(doubt['label'])}</b>, looks like <b>{text(doubt['answer'])}</b>"
+        nearest = (name for name in doubt if f"{name}_label" in doubt)
+        examples = (parts.card(doubt[name], f"Nearby: {text(doubt[f'{name}_label'])}") for name in nearest)
+        return parts.grid(165, parts.card(doubt["path"], said), *examples)
+
+    if not found.doubts:
+        return ""
+    rows = map_ahead(row, found.doubts[:_DOUBTS], _DOUBTS)
+    note = f"The likeliest of the {len(found.doubts)} in doubts.csv, each with its nearest labelled images."
+    return f'<h2>Labels that may be wrong</h2><p class="note">{note}</p>{"<br>".join(rows)}'
 
 
 def training(found: Stored) -> str:

@@ -27,6 +27,7 @@ class Stored:
     labelled: Tensor
     """The class of each labelled target image."""
     history: dict[str, list[float]]
+    doubts: list[dict[str, str]]
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -45,6 +46,7 @@ class Stored:
             truth=torch.tensor([held_out.get(path, -1) for path in pool]),
             labelled=torch.tensor(list(labels(run.labels_file).values()), dtype=torch.long),
             history={name: [float(row[name] or math.nan) for row in steps] for name in next(iter(steps), ())},
+            doubts=run.doubts,
         )
 
     @property
