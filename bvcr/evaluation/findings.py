@@ -104,7 +104,8 @@ class Evaluation:
             low, high = each.interval
             yield (
                 f"{each.model}: accuracy {each.scores.accuracy:.1f}% on {len(self.paths)} images "
-                f"(95% interval {low:.1f} to {high:.1f}), calibration error {each.scores.calibration_error:.1f}."
+                f"(95% interval {low:.1f} to {high:.1f}), "
+                f"calibration error {each.scores.calibration_error:.1f}."
             )
             if self.want_precision:
                 yield f"{each.model}: {_threshold_advice(each.threshold, self.want_precision)}"
