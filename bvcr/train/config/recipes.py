@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,29 +27,22 @@ _STUDENTS: dict[str, dict[str, Any]] = {
 }
 # A step of each costs about this share of the medium one's, so it can take that many more or fewer.
 _STEP_COSTS = {MODEL_SIZES["small"]: 0.35, MODEL_SIZES["large"]: 2}
-_BUDGETS: dict[str, dict[str, Any]] = {
-    "cuda": {
-        "most_steps": 400,
-        "pool_passes": 50,
-        "batch_size": 12,
-        "pool_batch_size": 64,
-        "pool_limit": 20_000,
-    },
-    "bf16": {
-        "most_steps": 240,
-        "pool_passes": 20,
-        "batch_size": 5,
-        "pool_batch_size": 32,
-        "pool_limit": 2000,
-    },
-    "fp32": {
-        "most_steps": 150,
-        "pool_passes": 12,
-        "batch_size": 5,
-        "pool_batch_size": 32,
-        "pool_limit": 2000,
-    },
-}
+
+
+class _Budget(NamedTuple):
+    most_steps: int
+    pool_passes: int
+    batch_size: int
+    pool_batch_size: int
+    pool_limit: int
+
+
+def _budget(device: str) -> _Budget:
+    if device == "cuda":
+        return _Budget(400, 50, 12, 64, 20_000)
+    if training_dtype(torch.device(device)) == torch.bfloat16:
+        return _Budget(240, 20, 5, 32, 2000)
+    return _Budget(150, 12, 5, 32, 2000)
 
 
 def fast(device: str, backbone: str | None = None) -> Settings:
@@ -80,11 +73,10 @@ def tune(device: str, backbone: str | None = None) -> Settings:
     frozen = dataclasses.replace(fast(device, backbone), recipe="tune")
     if backbone == MODEL_SIZES["large"] and device != "cuda":
         return frozen
-    has_bf16 = training_dtype(torch.device("cpu")) == torch.bfloat16
-    budget = _BUDGETS["cuda" if device == "cuda" else "bf16" if has_bf16 else "fp32"]
+    budget = _budget(device)
     student: dict[str, Any] = {
-        **budget,
-        "most_steps": round(budget["most_steps"] / _STEP_COSTS.get(backbone, 1)),
+        **budget._asdict(),
+        "most_steps": round(budget.most_steps / _STEP_COSTS.get(backbone, 1)),
         "learning_rate": 1e-4,
         "layer_decay": 0.8,
         **_STUDENTS.get(backbone, {}),
