@@ -89,6 +89,12 @@ def test_a_layer_with_a_few_huge_tokens_stays_in_fp32():
     assert quantise._what_to_quantise(model, images)["nodes_to_quantize"] == ["plain4"]
 
 
+def test_int8_is_not_offered_for_the_small_model(run, monkeypatch):
+    monkeypatch.setitem(exporter.MODEL_SIZES, "small", "test_vit")
+    with pytest.raises(BvcrError, match="int8 is not offered for the small model"):
+        export("model.onnx", run, precision="int8", quiet=True)
+
+
 def test_calibration_needs_the_target_images(own_domains):
     run = train_tiny(data=own_domains)
     own_domains.rename("elsewhere")

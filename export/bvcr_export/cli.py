@@ -16,7 +16,7 @@ from bvcr.cli.common import Command, require_extra
     type=click.Choice(["fp32", "fp16", "int8"]),
     default="fp32",
     show_default=True,
-    help="fp16 is faster on a GPU, and int8 on a CPU.",
+    help="fp16 is faster on a GPU, and int8 on a CPU. The small model has no int8.",
 )
 def main(model: Path, run: str | None, precision: str) -> None:
     """Write a trained run as one ONNX file, MODEL, and check it against torch."""

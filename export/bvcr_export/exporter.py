@@ -17,6 +17,7 @@ from bvcr.files import replacing
 from bvcr.images import Pixels
 from bvcr.model_card import ModelCard
 from bvcr.train import Run
+from bvcr.train.config.recipes import MODEL_SIZES
 from bvcr.train.models.loading import load_model
 from bvcr.train.models.model import Model
 from bvcr.train.models.tensor_files import read_tensors
@@ -53,6 +54,11 @@ def export(
     reporter = Reporter(quiet=quiet)
     run = _choose_run(run, reporter)
     backbone = run.plan.settings.backbone
+    if precision == "int8" and backbone == MODEL_SIZES["small"]:
+        raise UsageError(
+            "int8 is not offered for the small model, where it costs accuracy and gains little speed. "
+            "fp16 halves the file."
+        )
     run.require_finished()
     reporter.say(f"Exporting {run.path}")
     samples = None if precision == "fp32" else target_images(run)

@@ -54,6 +54,12 @@ def training_dtype(device: torch.device) -> torch.dtype:
     )
 
 
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    mixed = dtype != torch.float32
+    # The cache could reuse a weight that was cast, without gradient, for pseudo-labels.
+    return torch.autocast(device.type, dtype if mixed else None, mixed, cache_enabled=False)
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from bvcr.console import Reporter
 from bvcr.train.accel import ranks
 from bvcr.train.accel.cuda_graphs import Graphed
-from bvcr.train.accel.devices import training_dtype
+from bvcr.train.accel.devices import mixed_precision, training_dtype
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.features.feeds import Feed
@@ -96,7 +96,7 @@ class Loop:
         # For dropout and mixing.
         torch.manual_seed(derive_seed(self._settings.seed, number, 1, ranks.rank()))
         self._schedule.move_to(number, self._total)
-        with self._autocast():
+        with mixed_precision(self._device, self.precision):
             step = self._sampler(number)
         self.history.values[number] = self._run_update(step)
 
@@ -111,7 +111,7 @@ class Loop:
         return torch.cat([torch.stack([named.sum(), method.accepted, method.agreement]), named])
 
     def _run_stage(self, step: Step, stage: int) -> dict[str, Tensor]:
-        with self._autocast():
+        with mixed_precision(self._device, self.precision):
             losses = self._loss(step, stage)
         # A weight with no gradient at all is skipped: no decay and no momentum move a model that teaches.
         self._optimizer.zero_grad(set_to_none=True)
@@ -119,10 +119,3 @@ class Loop:
         self._scaler.step(self._optimizer)
         self._scaler.update()
         return {name: loss.detach() for name, loss in losses.items()}
-
-    def _autocast(self) -> torch.autocast:
-        mixed = self.precision != torch.float32
-        # The cache could reuse a weight that was cast, without gradient, for pseudo-labels.
-        return torch.autocast(
-            self._device.type, self.precision if mixed else None, mixed, cache_enabled=False
-        )
