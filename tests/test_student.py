@@ -192,7 +192,7 @@ def test_a_student_is_judged_on_what_it_has_not_learnt_by_heart(run):
 
     teaching = run.metrics["teacher"] | {"backbone": resolve_settings({}, "cpu").teacher, "shortfall": 16}
     said = " ".join(messages.remarks(run.metrics | {"teacher": teaching}))
-    assert all(part in said for part in ("16 points worse than its teacher", "--model-size large"))
+    assert all(part in said for part in ("16 or more points worse than its teacher", "--model-size large"))
 
 
 def test_a_run_says_how_long_it_expects_to_take_and_names_the_quick_way(domains, monkeypatch):

@@ -11,7 +11,7 @@ _STUDENT_SAY = 0.25
 # Steadies the figures from a few kept-back images: the rest of the pool counts as this many more.
 _TRAINED_ON_VOTES = 10
 _SURE = 0.9
-_CLEARLY_WORSE, _Z_ONE_SIDED_95 = 0.03, 1.645
+_CLEARLY_WORSE, _Z_ONE_SIDED_95 = 0.02, 1.645
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Outlook:
     def shortfall(self) -> float | None:
         """The share of images that the teacher is sure of and a student misses, if that is clearly large."""
         missed, error = self._mean((self.teacher_chances >= _SURE) * self.differs * (1 - 2 * self.chances))
-        return missed if self.is_student and missed - _Z_ONE_SIDED_95 * error > _CLEARLY_WORSE else None
+        return missed if self.is_student and missed > max(_CLEARLY_WORSE, _Z_ONE_SIDED_95 * error) else None
 
     def _mean(self, values: Tensor) -> tuple[float, float]:
         mean = self.weights @ values

@@ -119,7 +119,7 @@ def remarks(metrics: Metrics) -> list[str]:
             lines[-1] += f" The class names count for {names:.0%}, by how well they fit the labels."
         if shortfall := teacher.get("shortfall"):
             lines.append(
-                f"On images that training never saw, the model is about {shortfall:.0f} points worse than "
+                f"On images that training never saw, the model is {shortfall:.0f} or more points worse than "
                 f"its teacher. {_way_to_match(teacher['backbone'])} is as good as the teacher, and is slower."
             )
     if unsafe := metrics.get("unsafe_views"):
