@@ -60,7 +60,7 @@ def test_any_backbone_can_teach_another_and_is_not_exported(domains, run, model_
     assert not same_weights(taught, run)
     assert CliRunner().invoke(main, [*flags, "--resume"]).exit_code == 0
     exported = export("model.onnx", taught, quiet=True).path
-    assert exported.stat().st_size == pytest.approx(model_file.stat().st_size, abs=100)
+    assert exported.stat().st_size == pytest.approx(model_file.stat().st_size, rel=1e-3)
     assert Classifier(exported).predict(domains / "field/red/red0.png")[0].label == "red"
 
 

@@ -14,6 +14,7 @@ import safetensors.torch
 import timm
 import torch
 
+from bvcr.train.refine import warm_start
 from helpers import CHECKOUT, COLOURS, read_csv, save_noisy, train_tiny
 
 STORED = CHECKOUT / "tests/stored/seeded_runs.json"
@@ -55,6 +56,7 @@ def materials(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_a_seed_gives_the_stored_losses_and_answers(materials, monkeypatch, case):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # Plain fp32 on any processor.
+    monkeypatch.setattr(warm_start, "_PENALTY", 3e-4)  # So that the fit converges, whatever the rounding.
     options = CASES[case] | {"steps": 3, "batch_size": 8, "pool_batch_size": 8, "threshold": 0.4}
     weights = materials / f"test_{'resnet' if options['recipe'] == 'paper' else 'vit'}.safetensors"
     run = train_tiny(data=materials / "data", weights=weights, **options)

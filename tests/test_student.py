@@ -81,7 +81,7 @@ def test_only_part_of_a_large_pool_is_taught_and_all_of_it_is_classified(domains
     assert asked["test_resnet"] == 90 + 9 + 40
     assert len(read_csv(run.predictions_file)) == 81
     assert run.metrics["unseen"] == {"accuracy": 100, "images": 4 + 41}
-    assert "the 45 of them that training never saw" in run.report_file.read_text()
+    assert "the 45 held-out images that training never saw" in run.report_file.read_text()
 
 
 def test_training_never_sees_the_images_that_are_kept_back(domains, monkeypatch):

@@ -98,7 +98,7 @@ def unseen_accuracy(metrics: Metrics) -> list[str]:
     if not (unseen := metrics.get("unseen")) or unseen["images"] < FEWEST_TO_SCORE:
         return []
     return [
-        f"On the {unseen['images']} of them that training never saw, even unlabelled, it is "
+        f"On the {unseen['images']} held-out images that training never saw, even unlabelled, it scores "
         f"{unseen['accuracy']:.1f}%. Expect that on new images."
     ]
 
