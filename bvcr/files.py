@@ -11,6 +11,8 @@ from pathlib import Path
 
 from bvcr.errors import BvcrError
 
+StrPath = str | os.PathLike[str]
+
 _open_drafts: set[Path] = set()
 
 

@@ -3,6 +3,7 @@
 import math
 
 Z_95 = 1.96
+Z_ONE_SIDED_95 = 1.645
 FEWEST_TO_SCORE = 20
 """Held-out images, below which their accuracy does not stand for the model's."""
 

@@ -14,15 +14,13 @@ from bvcr.errors import BvcrError, UsageError
 from bvcr.evaluation.findings import Evaluation, Scored
 from bvcr.evaluation.labelled_set import read_labelled_set
 from bvcr.evaluation.page import render
-from bvcr.files import file_digest
+from bvcr.files import StrPath, file_digest
 from bvcr.own_output import replacing_own, require_replaceable
 from bvcr.parallel import map_ahead
 from bvcr.scores import Scores
 from bvcr.seen_images import short
 
 __all__ = ["Evaluation", "evaluate"]
-
-StrPath = str | os.PathLike[str]
 
 
 def evaluate(

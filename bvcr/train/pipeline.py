@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from bvcr.console import Reporter
+from bvcr.files import StrPath
 from bvcr.train.accel import ranks
 from bvcr.train.accel.devices import choose_device, explained_out_of_memory, own_torch_state
 from bvcr.train.config.choices import gather_choices
-from bvcr.train.data.request import StrPath, StrPaths, as_list
+from bvcr.train.data.request import StrPaths, as_list
 from bvcr.train.judge.scoring import measure, without_near_copies
 from bvcr.train.judge.stage import judge
 from bvcr.train.prepare import prepare

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bvcr import BvcrError, Classifier
 from bvcr.errors import ImageError
 from bvcr.images import Pixels, load_image
+from bvcr.intervals import Z_ONE_SIDED_95
 from bvcr.parallel import core_count, map_ahead
 from bvcr.results import read_table
 from bvcr.train import Run
@@ -19,7 +20,6 @@ from bvcr.train import Run
 CALIBRATION_IMAGES = 64
 CHECK_IMAGES = 256
 LARGEST_LOSS = 0.5
-_Z_ONE_SIDED_95 = 1.645
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Comparison:
 
     @property
     def clearly_worse(self) -> bool:
-        return self.expected_loss - _Z_ONE_SIDED_95 * self.loss_error > LARGEST_LOSS
+        return self.expected_loss - Z_ONE_SIDED_95 * self.loss_error > LARGEST_LOSS
 
     def __str__(self) -> str:
         return (

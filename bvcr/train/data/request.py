@@ -7,12 +7,12 @@ from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import UsageError
+from bvcr.files import StrPath
 from bvcr.train.data import public
 from bvcr.train.data.domains import default_sources, find_domain
 from bvcr.train.data.download import fetch_domains, fetch_lists
 from bvcr.train.data.sample import SAMPLE_ROOT, STYLES, ensure_sample
 
-StrPath = str | os.PathLike[str]
 StrPaths = StrPath | Iterable[StrPath] | None
 DEFAULT_SHOTS = 3
 

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bvcr.intervals import Z_ONE_SIDED_95
+
 _STUDENT_SAY = 0.25
 # Steadies the figures from a few kept-back images: the rest of the pool counts as this many more.
 _TRAINED_ON_VOTES = 10
 _SURE = 0.9
-_CLEARLY_WORSE, _Z_ONE_SIDED_95 = 0.02, 1.645
+_CLEARLY_WORSE = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,8 @@ class Outlook:
         answers, (teacher_chances, taught) = model.argmax(dim=1), teacher.max(dim=1)
         weights = torch.full((len(model),), _TRAINED_ON_VOTES / (len(model) - kept_back))
         weights[:kept_back] = 1
-        if (
-            kept_back
-        ):  # A student has eyes of its own, so where the two differ it may be the one that is right.
+        # A student has eyes of its own, so where the two differ it may be the one that is right.
+        if kept_back:
             teacher = F.normalize(teacher * model**_STUDENT_SAY, p=1, dim=1, eps=1e-30)
         chances = teacher.gather(1, answers[:, None])[:, 0]
         return cls(weights / weights.sum(), chances, teacher_chances, answers != taught, kept_back > 0)
@@ -57,7 +58,7 @@ class Outlook:
     def shortfall(self) -> float | None:
         """The share of images that the teacher is sure of and a student misses, if that is clearly large."""
         missed, error = self._mean((self.teacher_chances >= _SURE) * self.differs * (1 - 2 * self.chances))
-        return missed if self.is_student and missed > max(_CLEARLY_WORSE, _Z_ONE_SIDED_95 * error) else None
+        return missed if self.is_student and missed > max(_CLEARLY_WORSE, Z_ONE_SIDED_95 * error) else None
 
     def _mean(self, values: Tensor) -> tuple[float, float]:
         mean = self.weights @ values

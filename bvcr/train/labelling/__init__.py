@@ -12,11 +12,12 @@ import torch
 from bvcr.classifier import Prediction, rank_classes
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
+from bvcr.files import StrPath
 from bvcr.labels.label_file import LabelSheet
 from bvcr.train.accel.devices import choose_device, explained_out_of_memory, own_torch_state
 from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.config.settings import Settings
-from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPath, StrPaths, resolve_request
+from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPaths, resolve_request
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.prepare import prepare, teacher_key
 from bvcr.train.runs.folder import Run

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bvcr.train.models.backbones import Backbone
 
@@ -53,6 +54,11 @@ class Model(nn.Module):
 def branch_logits(branches: nn.ModuleDict, trunk_outputs: Tensor) -> Tensor:
     """(branches, batch, classes)"""
     return torch.stack([branch(trunk_outputs) for branch in branches.values()])
+
+
+def sharpened(probabilities: Tensor) -> Tensor:
+    """(images, classes), squared."""
+    return F.normalize(probabilities.square(), p=1, dim=1)
 
 
 def smoothed(probabilities: Tensor, smoothing: Tensor | float) -> Tensor:

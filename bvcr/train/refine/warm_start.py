@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bvcr.train.data.rows import Rows
-from bvcr.train.models.model import Model, mean_probabilities
+from bvcr.train.models.model import Model, mean_probabilities, sharpened
 from bvcr.train.teachers.evidence import fullness
 from bvcr.train.teachers.logistic import Linear, balanced_weights, fit_linear
 from bvcr.train.teachers.teacher import Teacher
@@ -24,16 +24,11 @@ def start_heads(
     other = 1 - fullness(rows)  # A small pool cannot stand in for the other domain's labels.
     leanings = [(1, other), (other, 1)] if len(model.branches) == 2 else [(1, 1)]
     centre = features[rows.pool if teacher else rows.source].mean(dim=0)
+    penalty = _PENALTY if frozen else _STUDENT_PENALTY
     branch: Any
     for branch, leaning in zip(model.branches.values(), leanings, strict=True):
-        branch.head.start_from(
-            *(
-                fit_head(features, rows, leaning, teacher, _PENALTY if frozen else _STUDENT_PENALTY)
-                if teacher
-                else baseline
-            ),
-            centre,
-        )
+        linear = fit_head(features, rows, leaning, teacher, penalty) if teacher else baseline
+        branch.head.start_from(*linear, centre)
 
 
 def fit_head(
@@ -42,7 +37,7 @@ def fit_head(
     """To the teacher's probabilities, and to the source's and target's labels at the weights `leaning`."""
     domains = rows.source, rows.labelled
     known = torch.cat(domains)
-    taught = F.normalize(teacher.probabilities[teacher.related] ** 2, p=1, dim=1)
+    taught = sharpened(teacher.probabilities[teacher.related])
     weights = [
         lean * balanced_weights(rows.labels[part]) for lean, part in zip(leaning, domains, strict=True)
     ]
@@ -61,6 +56,6 @@ def hard_ones_repeated(model: Model, features: Tensor, teacher: Teacher) -> Tens
     taught = teacher.probabilities[teacher.related]
     branches: Any = model.branches.values()
     own = mean_probabilities(torch.stack([branch.head(features[teacher.related]) for branch in branches]))
-    gaps = taught.amax(dim=1) * (F.normalize(taught**2, p=1, dim=1) - own).abs().sum(dim=1)
+    gaps = taught.amax(dim=1) * (sharpened(taught) - own).abs().sum(dim=1)
     weights = _EVEN_SHARE + (1 - _EVEN_SHARE) * gaps / gaps.mean().clamp(min=1e-9)
     return teacher.related.repeat_interleave((_TYPICAL_DRAWS * weights).round().long().clamp(1, _MOST_DRAWS))

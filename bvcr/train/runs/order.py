@@ -8,10 +8,11 @@ from typing import Any
 
 from bvcr.console import Reporter
 from bvcr.errors import UsageError
+from bvcr.files import StrPath
 from bvcr.train.config.choices import override, resolve_settings
 from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import unused_settings
-from bvcr.train.data.request import DataRequest, StrPath, resolve_request
+from bvcr.train.data.request import DataRequest, resolve_request
 from bvcr.train.runs.folder import Run
 
 

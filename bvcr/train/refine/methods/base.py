@@ -13,6 +13,7 @@ from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.features.augment import View
 from bvcr.train.models.heads import mlp_head
+from bvcr.train.models.model import sharpened
 from bvcr.train.models.modes import evaluating
 from bvcr.train.refine.sampler import Needs, Step
 from bvcr.train.teachers.teacher import Teacher
@@ -36,8 +37,7 @@ def soft_consistency(strong_logits: Tensor, weak_probabilities: Tensor) -> Tenso
     """Cross-entropy to the squared probabilities. Each image counts by how far it is above a blind guess."""
     chance = 1 / weak_probabilities.shape[1]
     weights = (weak_probabilities.amax(dim=1) - chance) / (1 - chance)
-    sharpened = F.normalize(weak_probabilities.square(), p=1, dim=1)
-    return (weights * F.cross_entropy(strong_logits, sharpened, reduction="none")).mean()
+    return (weights * F.cross_entropy(strong_logits, sharpened(weak_probabilities), reduction="none")).mean()
 
 
 @torch.no_grad()
