@@ -89,3 +89,13 @@ HARD_CASES: dict[str, Callable[[Materials], Task]] = {
     "Half the classes unlabelled": unlabelled_classes,
     "10% wrong source labels": wrong_source_labels,
 }
+
+
+def without_classes(task: Task, left_out: set[int]) -> Task:
+    """As if the user had never named them. The pool is as it was."""
+    kept = [label for label in range(len(task.classes)) if label not in left_out]
+    source, labelled = (
+        {path: kept.index(label) for path, label in part.items() if label in kept}
+        for part in (task.source, task.labelled)
+    )
+    return replace(task, classes=[task.classes[y] for y in kept], source=source, labelled=labelled)

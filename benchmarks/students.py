@@ -1,8 +1,6 @@
 """Prints the tables of docs/measurements.md for `tune`, on images that training never saw."""
 
-import tempfile
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,18 +10,15 @@ import torch
 from torch import Tensor
 
 from accuracy import print_table
-from bvcr import Classifier
 from bvcr.cli.common import Command, config_option, device_option, model_size_option
 from bvcr.console import Reporter
-from bvcr.model_card import ModelCard
 from bvcr.train.accel.devices import choose_device, describe
 from bvcr.train.config.choices import gather_choices
 from bvcr.train.judge.scoring import accuracy, calibration_error
 from bvcr.train.models.model import Model
-from bvcr.train.prepare import Prepared, model_key
-from bvcr_export.graph import to_onnx, with_card
+from bvcr.train.prepared import Prepared, model_key
 from hard_cases import HARD_CASES, Materials
-from tasks import EIGHT, Bench, open_task, run_stages
+from tasks import EIGHT, Bench, exported, open_task, run_stages
 
 # The pool's losses weigh the same in all three.
 LOSSES: dict[str, dict[str, Any]] = {
@@ -35,14 +30,8 @@ LOSSES: dict[str, dict[str, Any]] = {
 
 def from_file(model: Model, prepared: Prepared, paths: list[str]) -> tuple[Tensor, Tensor]:
     """The probabilities, (images, classes), and each model's answers, (images, models)."""
-    classes, settings = prepared.task.classes, prepared.settings
-    graph = to_onnx(model.cpu().requires_grad_(False), prepared.last_pixels(2), settings.backbone)
-    card = ModelCard(
-        classes=classes, image_size=settings.image_size, provenance={"branches": list(model.branches)}
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        (file := Path(scratch, "model.onnx")).write_bytes(with_card(graph, card))
-        answers = Classifier(file).predict(paths, top_k=len(classes))
+    classes = prepared.task.classes
+    answers = exported(model, prepared).predict(paths, top_k=len(classes))
     return (
         torch.tensor([[dict(answer.top)[name] for name in classes] for answer in answers]),
         torch.tensor([[classes.index(opinion.label) for opinion in answer.opinions] for answer in answers]),
@@ -65,24 +54,18 @@ def figures(
     if case:
         labels = {path: bench.truth[path] for path in task.pool}
         task = HARD_CASES[case](Materials(task, labels, bench.strangers, Random(seed)))
-    drawn = Random(seed).sample(task.pool, len(task.pool) // 4)
-    task = replace(
-        task, pool=sorted({*task.pool} - {*drawn}, key=bench.unlabelled.bank.store.digests.__getitem__)
-    )
+    task, new = bench.less_new_images(task, seed)
     prepared = bench.prepared(task, seed, **changes)
     outcome = run_stages(prepared, bench.truth)
     model, metrics = outcome.model, outcome.metrics
 
-    digests = prepared.bank.store.digests
-    seen = {digests[path] for path in task.paths}
-    new = [path for path in drawn if path in bench.truth and digests[path] not in seen]
     truth = torch.tensor([bench.truth[path] for path in new])
     probabilities, opinions = (from_file if export else from_torch)(model, prepared, new)
     frozen = prepared.bank.features(model_key(prepared.settings), new).original
     confidence, answers = probabilities.max(dim=1)
     right, differ = 100.0 * (answers == truth), opinions[:, 0] != opinions[:, -1]
     teacher, estimate = metrics["teacher"], metrics["estimate"]
-    assert teacher is not None and teacher["accuracy"] is not None
+    assert prepared.baseline and teacher is not None and teacher["accuracy"] is not None
     return {
         "S+T, frozen": accuracy(prepared.baseline.logits(frozen), truth),
         "The teacher, on the pool": teacher["accuracy"],

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from random import Random
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from bvcr import Classifier
 from bvcr.console import Reporter
 from bvcr.folders import find_images
+from bvcr.model_card import ModelCard
 from bvcr.train.config.choices import override, resolve_settings
 from bvcr.train.data.listing import Listing
 from bvcr.train.data.request import resolve_request
@@ -21,9 +24,11 @@ from bvcr.train.judge.metrics import Metrics
 from bvcr.train.judge.scoring import measure, scored_rows, without_near_copies
 from bvcr.train.judge.stage import judge
 from bvcr.train.models.model import Model
-from bvcr.train.prepare import Prepared, prepare
+from bvcr.train.prepare import prepare
+from bvcr.train.prepared import Prepared
 from bvcr.train.refine.stage import refine
 from bvcr.train.teachers.stage import teach
+from bvcr_export.graph import to_onnx, with_card
 
 # The root below DATA, the source and the target.
 EIGHT = {
@@ -44,7 +49,7 @@ class _HeldBank:
         self.store, self._bank, self._paths = bank.store, bank, paths
         self._rows = {path: row for row, path in enumerate(paths)}
         self._held: dict[FeatureKey, Features] = {}
-        self.network = bank.network
+        self.network, self.features_of = bank.network, bank.features_of
 
     def features(self, key: FeatureKey, paths: Sequence[str]) -> Features:
         if key not in self._held:
@@ -76,6 +81,20 @@ def run_stages(prepared: Prepared, truth: dict[str, int]) -> Outcome:
     return Outcome(refined.model, metrics, len(right), int(right.sum()))
 
 
+def exported(model: Model, prepared: Prepared) -> Classifier:
+    settings = prepared.settings
+    graph = to_onnx(model.cpu().requires_grad_(False), prepared.last_pixels(2), settings.backbone)
+    card = ModelCard(
+        classes=prepared.task.classes,
+        image_size=settings.image_size,
+        provenance={"branches": list(model.branches)},
+        unknown_above=float(model.unknown.threshold) if model.unknown else None,
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "model.onnx")).write_bytes(with_card(graph, card))
+        return Classifier(file)
+
+
 @dataclass(frozen=True)
 class Bench:
     unlabelled: Prepared
@@ -93,8 +112,17 @@ class Bench:
     def prepared(self, task: Task, seed: int = 0, **changes: Any) -> Prepared:
         settings = override(self.unlabelled.settings, {"seed": seed, **changes})
         prepared = replace(self.unlabelled, task=task, settings=settings)
-        vars(prepared)["name_features"] = self.unlabelled.name_features
+        if task.classes == self.unlabelled.task.classes:
+            vars(prepared)["name_features"] = self.unlabelled.name_features
         return prepared
+
+    def less_new_images(self, task: Task, seed: int) -> tuple[Task, list[str]]:
+        """Takes a random quarter out of the pool, and returns those of it that can be scored."""
+        digests = self.unlabelled.bank.store.digests
+        drawn = Random(seed).sample(task.pool, len(task.pool) // 4)
+        task = replace(task, pool=sorted({*task.pool} - {*drawn}, key=lambda path: (digests[path], path)))
+        seen = {digests[path] for path in task.paths}
+        return task, [path for path in drawn if path in self.truth and digests[path] not in seen]
 
     def run(self, task: Task, seed: int) -> Outcome:
         return run_stages(self.prepared(task, seed), self.truth)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,11 @@ from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, 
 from bvcr.parallel import core_count, map_ahead
 from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
 from bvcr.seen_images import SeenImages
+
+UNCERTAIN_BELOW = 0.7
+"""Where an answer must be called sure or not, and the user has set no threshold."""
+
+Verdict = Literal["sure", "uncertain", "unknown"]
 
 _MOST_WORKERS = 16
 _LARGEST_SMALL_IMAGE = 160
@@ -42,6 +47,10 @@ class Prediction:
     """(class, probability), most likely first."""
     error: str | None = None
     opinions: tuple[Opinion, ...] = ()
+    unknown: bool | None = None
+    """Whether it seems to belong to no class. None if the model cannot tell."""
+    unknown_score: float | None = None
+    """From 0 to 1, and higher the less it is like any class."""
 
     @property
     def label(self) -> str | None:
@@ -50,6 +59,15 @@ class Prediction:
     @property
     def confidence(self) -> float | None:
         return self.top[0][1] if self.top else None
+
+    def is_uncertain(self, min_confidence: float = UNCERTAIN_BELOW) -> bool | None:
+        return self.top[0][1] < min_confidence if self.top else None
+
+    def verdict(self, min_confidence: float = UNCERTAIN_BELOW) -> Verdict | None:
+        """None for an image that could not be read."""
+        if not self.top:
+            return None
+        return "unknown" if self.unknown else "uncertain" if self.is_uncertain(min_confidence) else "sure"
 
 
 def rank_classes(
@@ -130,9 +148,10 @@ class Classifier:
 
     def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
         """Run the graph on uint8 images of shape (batch, size, size, 3)."""
-        return self._outputs(pixels)[0]
+        return self.outputs(pixels)[0]
 
-    def _outputs(self, pixels: Pixels) -> Outputs:
+    def outputs(self, pixels: Pixels) -> Outputs:
+        """All of the graph's, where `probabilities` is the first."""
         try:
             outputs = self._run(pixels)
         except Exception as error:
@@ -146,7 +165,7 @@ class Classifier:
 
     def _classify(self, batch: list[tuple[str | None, Pixels | str]], top_k: int) -> list[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
-        rows = zip(*self._outputs(np.stack(readable)), strict=True) if readable else iter(())
+        rows = zip(*self.outputs(np.stack(readable)), strict=True) if readable else iter(())
         return [
             Prediction(path, error=pixels)
             if isinstance(pixels, str)
@@ -160,12 +179,20 @@ class Classifier:
         top_k: int,
         mean: NDArray[np.float32],
         each: Iterable[NDArray[np.float32]] = (),
+        unknown_score: np.float32 | None = None,
     ) -> Prediction:
         opinions = tuple(
             Opinion(name, *rank_classes(probabilities, self.classes, 1)[0])
             for name, probabilities in zip(self.card.provenance.get("branches", ()), each, strict=False)
         )
-        return Prediction(path, rank_classes(mean, self.classes, top_k), opinions=opinions)
+        score, limit = None if unknown_score is None else float(unknown_score), self.card.unknown_above
+        return Prediction(
+            path,
+            rank_classes(mean, self.classes, top_k),
+            opinions=opinions,
+            unknown=None if score is None or limit is None else score > limit,
+            unknown_score=score,
+        )
 
     def _decode(self, source: ImageSource) -> tuple[str | None, Pixels | str]:
         """The path, and the pixels or the reason that there are none."""

@@ -7,6 +7,8 @@ from bvcr.files import is_draft
 from bvcr.images import has_image_header
 
 UNCERTAIN_FOLDER = "_uncertain"
+NO_CLASS = "_unknown"
+"""The folder, and the label, of the images that belong to no class."""
 RECORD_PREFIX = ".bvcr-"
 """Starts the names of the hidden files in which bvcr notes what it wrote."""
 

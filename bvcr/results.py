@@ -15,9 +15,6 @@ from bvcr.files import replacing
 
 Cell = str | float | bool | None
 
-UNCERTAIN_BELOW = 0.7
-"""Where an answer must be called sure or not, and the user has set no threshold."""
-
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
@@ -47,10 +44,10 @@ class Columns:
         row["label"], row["confidence"] = ranked[0]
         row["error"] = prediction.error
         if self.min_confidence is not None:
-            confidence = prediction.confidence
-            row["uncertain"] = None if confidence is None else confidence < self.min_confidence
+            row["uncertain"] = prediction.is_uncertain(self.min_confidence)
         for rank in range(2, self.top_k + 1):
             row[f"label_{rank}"], row[f"confidence_{rank}"] = ranked[rank - 1]
+        row["unknown"] = prediction.unknown
         return row
 
 

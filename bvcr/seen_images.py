@@ -19,6 +19,9 @@ class SeenImages(NamedTuple):
         labelled, _, unlabelled = stored.strip().partition(";")
         return cls(frozenset(labelled.split()), frozenset(unlabelled.split()))
 
+    def joined(self, other: Self) -> Self:
+        return self.of(self.labelled | other.labelled, self.unlabelled | other.unlabelled)
+
     def encode(self) -> str:
         return ";".join(" ".join(sorted(part)) for part in self)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from bvcr.classifier import Prediction
 from bvcr.errors import BvcrError
 from bvcr.files import file_digest, is_draft, replacing
-from bvcr.folders import RECORD_PREFIX, UNCERTAIN_FOLDER, find_images
+from bvcr.folders import NO_CLASS, RECORD_PREFIX, UNCERTAIN_FOLDER, find_images
 
 _RECORD = f"{RECORD_PREFIX}sorted.jsonl"
 # What a file system reads as something else, and a start or end that would hide a folder or pass for ours.
@@ -61,6 +61,7 @@ class Sorter:
     ) -> None:
         self._root, self._min_confidence = root, min_confidence
         class_folders = {top / folder_name(x) for top in (root, root / UNCERTAIN_FOLDER) for x in classes}
+        class_folders.add(root / NO_CLASS)
         root.mkdir(parents=True, exist_ok=True)
         self._own = _read_record(root)
         self._present: dict[str, list[Path]] = defaultdict(list)
@@ -83,9 +84,9 @@ class Sorter:
         """Raises BvcrError if this one image cannot be copied."""
         if prediction.path is None or not prediction.top:
             return
-        source, (label, confidence) = Path(prediction.path), prediction.top[0]
-        uncertain = confidence < self._min_confidence
-        folder = (self._root / UNCERTAIN_FOLDER if uncertain else self._root) / folder_name(label)
+        source, name = Path(prediction.path), folder_name(prediction.top[0][0])
+        places = {"sure": name, "uncertain": f"{UNCERTAIN_FOLDER}/{name}", "unknown": NO_CLASS}
+        folder = self._root / places[str(prediction.verdict(self._min_confidence))]
         try:
             self._place(source, folder)
         except OSError as error:

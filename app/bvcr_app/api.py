@@ -42,6 +42,8 @@ def classify_route(served: Served, scratch: Path, password: str) -> Route:
             {
                 "label": answer.label,
                 "confidence": answer.confidence,
+                "verdict": answer.verdict(),
+                "unknown": answer.unknown,
                 "top": [{"label": label, "confidence": share} for label, share in answer.top],
                 "opinions": [opinion._asdict() for opinion in answer.opinions],
             },

@@ -8,14 +8,13 @@ from bvcr import Classifier, Prediction
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import picture, text
 from bvcr.parallel import map_ahead
-from bvcr.results import UNCERTAIN_BELOW
 
 MAX_CARDS = 120
 _THUMBNAIL_SIZE = 192
 
 
 def is_uncertain(prediction: Prediction) -> bool:
-    return prediction.confidence is not None and prediction.confidence < UNCERTAIN_BELOW
+    return prediction.verdict() == "uncertain"
 
 
 def is_disputed(prediction: Prediction) -> bool:
@@ -76,7 +75,11 @@ def _card(prediction: Prediction) -> str:
         for model, label, share in prediction.opinions
         if len(prediction.opinions) > 1
     )
-    warnings = {"Uncertain": is_uncertain(prediction), "Models disagree": is_disputed(prediction)}
+    warnings = {
+        "None of these": prediction.unknown,
+        "Uncertain": is_uncertain(prediction),
+        "Models disagree": is_disputed(prediction),
+    }
     marks = "".join(
         f'<span class="mark">{warning}</span>' for warning, applies in warnings.items() if applies
     )

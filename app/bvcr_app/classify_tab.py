@@ -21,8 +21,9 @@ MAX_FILES = 5000
 _EVERY_CLASS = -1
 _KINDS: dict[str, Callable[[Prediction], bool]] = {
     "All": lambda _: True,
-    "Confident": lambda prediction: not prediction.error and not cards.is_uncertain(prediction),
+    "Confident": lambda prediction: prediction.verdict() == "sure",
     "Uncertain": cards.is_uncertain,
+    "None of these": lambda prediction: prediction.verdict() == "unknown",
     "Models disagree": cards.is_disputed,
 }
 

@@ -47,6 +47,13 @@ new_class_option = click.option(
     callback=lambda _context, _option, names: names or None,
     help="Take NAME as a class, though it looks like a mistake. Repeatable.",
 )
+classes_option = click.option(
+    "--classes",
+    metavar="A,B,C|FILE.txt",
+    multiple=True,
+    callback=once,
+    help="With no source: the names of the classes, which the teacher reads.",
+)
 recipe_option = click.option(
     "--recipe",
     type=click.Choice(["tune", "fast", "paper"]),

@@ -30,7 +30,8 @@ _FAILED_COPIES_SHOWN = 10
     "--sort-into",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Copy each image into DIR/CLASS, or below --min-confidence (default 0.7) into DIR/_uncertain/CLASS.",
+    help="Copy each image into DIR/CLASS, below --min-confidence (default 0.7) into DIR/_uncertain/CLASS, "
+    "and if it belongs to no class into DIR/_unknown.",
 )
 @device_option
 @click.option("--batch-size", type=click.IntRange(1, 4096), help="Default: 1 or 4 on the CPU, 64 on CUDA.")
@@ -48,11 +49,11 @@ def main(
 
     Prints a table on a terminal and CSV in a pipe. Exits with 1 if any file could not be read or copied.
     """
-    from bvcr.classifier import Classifier
+    from bvcr.classifier import UNCERTAIN_BELOW, Classifier
     from bvcr.console import Reporter
     from bvcr.folders import describe_passed_over, find_images
     from bvcr.own_output import replacing_own, require_replaceable
-    from bvcr.results import UNCERTAIN_BELOW, Columns, write_csv, write_file
+    from bvcr.results import Columns, write_csv, write_file
     from bvcr.sorting import Sorter, without_copies
 
     if output:

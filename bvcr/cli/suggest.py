@@ -6,6 +6,7 @@ import click
 
 from bvcr.cli.common import (
     Command,
+    classes_option,
     config_option,
     device_option,
     new_class_option,
@@ -37,6 +38,7 @@ from bvcr.cli.common import (
     show_default=True,
     help="If it exists, it is added to.",
 )
+@classes_option
 @new_class_option
 @click.option("--backbone", metavar="NAME", help="Default: siglip2-b.")
 @weights_option

@@ -6,6 +6,7 @@ import click
 
 from bvcr.cli.common import (
     Command,
+    classes_option,
     config_option,
     device_option,
     model_size_option,
@@ -46,6 +47,15 @@ from bvcr.train.config.methods import METHODS
     multiple=True,
     help="Labelled target images: class folders, or a CSV of path,label. Repeatable.",
 )
+@click.option(
+    "--from",
+    "from_run",
+    metavar="RUN",
+    multiple=True,
+    callback=once,
+    help="Go on from a finished run, whose source is then not needed.",
+)
+@classes_option
 @new_class_option
 @click.option(
     "--shots", type=int, help="Draw this many labels for each class from the target's folders. Default: 3."
@@ -89,6 +99,8 @@ def main(resume: str | None, **options: Any) -> None:
     \b
     bvcr-train --target clipart --shots 3
     bvcr-train --source catalogue/ --target field/ --labeled few/
+    bvcr-train --from runs/RUN --target next-month/
+    bvcr-train --classes mug,lamp,chair --target field/
     """
     require_extra("train")
     from bvcr.train import train

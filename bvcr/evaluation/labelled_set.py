@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
-from bvcr.folders import describe_passed_over
-from bvcr.labels.classes import ClassNames, listed
+from bvcr.folders import NO_CLASS, describe_passed_over
+from bvcr.labels.classes import ClassNames, listed, means_no_class
 from bvcr.labels.label_file import read_label_file
 from bvcr.labels.layout import Domain
 from bvcr.sorting import SortedCopies
@@ -45,7 +45,9 @@ def read_labelled_set(
             f"{place} has no image in one of the model's classes: {listed(classes)}. "
             "Give a folder for each class, or a CSV of path,label."
         )
-    return LabelledSet(classes, numbers, labels, Counter(x for x in labelled.values() if x not in index))
+    left_out = Counter(x for x in labelled.values() if x not in index)
+    left_out.update(NO_CLASS for name in given.values() if not meant[name] and means_no_class(name))
+    return LabelledSet(classes, numbers, labels, left_out)
 
 
 def _given_labels(place: Path, names: ClassNames, reporter: Reporter) -> dict[str, str]:

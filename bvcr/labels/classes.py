@@ -10,7 +10,7 @@ from typing import NoReturn
 from urllib.parse import unquote
 
 from bvcr.errors import BvcrError
-from bvcr.folders import UNCERTAIN_FOLDER
+from bvcr.folders import NO_CLASS, UNCERTAIN_FOLDER
 from bvcr.labels.names import as_number, name_key, near_miss, one_letter_off
 
 # Both match a name's key.
@@ -27,8 +27,15 @@ _LIST_MARKS = re.compile(
 _RARE = 2
 
 
+def means_no_class(name: str) -> bool:
+    """A bare "unknown" or "none" may as well mean that the labeller could not tell."""
+    return name.casefold() == NO_CLASS or _bare(name) in ("noneofthese", "noneoftheabove")
+
+
 def never_a_class(name: str) -> bool:
-    return name == UNCERTAIN_FOLDER or _NEVER_A_CLASS.fullmatch(_bare(name)) is not None
+    return (
+        name == UNCERTAIN_FOLDER or means_no_class(name) or _NEVER_A_CLASS.fullmatch(_bare(name)) is not None
+    )
 
 
 def _bare(name: str) -> str:
@@ -41,10 +48,15 @@ class ClassNames:
     def __init__(self, confirmed_new: Iterable[str] = ()) -> None:
         self._by_key: dict[str, str] = {}
         self._by_number: dict[Decimal, list[str]] = {}
-        self._confirmed = {name_key(name) for name in confirmed_new}
+        self._confirmed = set(confirmed_new)
+        self._confirmed_keys = set(map(name_key, self._confirmed))
+
+    @property
+    def any_known(self) -> bool:
+        return bool(self._by_key)
 
     def find(self, name: str) -> str | None:
-        if name == UNCERTAIN_FOLDER:
+        if name == UNCERTAIN_FOLDER or (means_no_class(name) and name not in self._by_key.values()):
             return None
         same = self._same_number(name)
         # --sort-into writes what a folder's name cannot hold as %2F and so on.
@@ -52,7 +64,7 @@ class ClassNames:
         return spelt or (same[0] if len(same) == 1 else None)
 
     def is_confirmed(self, name: str) -> bool:
-        return name_key(name) in self._confirmed
+        return name in self._confirmed if means_no_class(name) else name_key(name) in self._confirmed_keys
 
     def is_class(self, name: str) -> bool:
         return self.is_confirmed(name) or self.find(name) is not None
@@ -104,7 +116,7 @@ class ClassNames:
 
     def _refuse_other_naming(self, new: list[str], present: set[str], where: str, is_source: bool) -> None:
         """Labels that count the classes, count them from 1, or are in another language."""
-        known = f"the source's classes are {listed(self._by_key.values())}"
+        known = f"the classes are {listed(self._by_key.values())}"
         numbers = {number: name for name in new if (number := as_number(name)) is not None}
         for name in numbers.values():
             if same := self._same_number(name):

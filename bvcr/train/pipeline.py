@@ -82,5 +82,5 @@ def _run(order: Order, device: torch.device, reporter: Reporter) -> Run:
         scored = without_near_copies(prepared, teacher, held_out)
         metrics = measure(prepared, teacher, refined, judgement, scored)
         metrics.update({"sample": order.data.is_sample, "seconds": round(time.monotonic() - started, 1)})
-        ranks.from_first(lambda: write_results(run, prepared, refined, judgement, scored, metrics))
+        ranks.from_first(lambda: write_results(run, prepared, teacher, refined, judgement, scored, metrics))
     return run

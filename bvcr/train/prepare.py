@@ -1,158 +1,27 @@
 """The first stage: from the data arguments to a task whose features can be asked for."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
 
 from bvcr.console import Reporter
-from bvcr.train.config.settings import TEACHER_SIZE, ModelSettings, Settings
+from bvcr.errors import UsageError
+from bvcr.intervals import Z_95
+from bvcr.labels.classes import listed
+from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data import notices
 from bvcr.train.data.listing import list_files
+from bvcr.train.data.memory import Memory
 from bvcr.train.data.request import DataRequest
-from bvcr.train.data.rows import Rows
-from bvcr.train.data.task import Task, in_two_classes, split
-from bvcr.train.features.augment import POLICIES
-from bvcr.train.features.bank import FeatureBank, FeatureKey, Features
-from bvcr.train.features.feeds import Feed, PixelFeed, feature_feed, through
-from bvcr.train.features.frozen import embedder
-from bvcr.train.features.names import name_features
-from bvcr.train.features.safe_views import most_confusable, unsafe_augmentations
+from bvcr.train.data.task import in_two_classes, split
+from bvcr.train.features.bank import FeatureBank, FeatureKey
 from bvcr.train.models.backbones import Backbone, load_backbone
-from bvcr.train.teachers.logistic import Linear, fit_source_and_target
-
-_KEPT_BACK_SHARE, _MOST_KEPT_BACK = 0.1, 250
-
-
-def model_key(settings: ModelSettings) -> FeatureKey:
-    return FeatureKey(settings.backbone, settings.weights, settings.image_size)
-
-
-def teacher_key(settings: Settings) -> FeatureKey:
-    if not takes_teacher(settings):
-        return model_key(settings)
-    if settings.teacher == "self":
-        return model_key(settings)._replace(image_size=settings.teacher_image_size or settings.image_size)
-    return FeatureKey(settings.teacher, settings.teacher_weights, settings.teacher_image_size or TEACHER_SIZE)
-
-
-def _within_limit(task: Task, settings: Settings) -> Task:
-    """The pool is in the order of its digests, so its start is a fair sample."""
-    return task if settings.pool_limit == "all" else replace(task, pool=task.pool[: settings.pool_limit])
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """All that the later stages may know. The backbones run only when their features are first read."""
-
-    settings: Settings
-    task: Task
-    device: torch.device
-    backbone: Backbone
-    """The deployed model's, as it was pretrained."""
-    bank: FeatureBank
-    reporter: Reporter
-
-    @property
-    def teacher_key(self) -> FeatureKey:
-        return teacher_key(self.settings)
-
-    @cached_property
-    def rows(self) -> Rows:
-        return Rows.of(self.task)
-
-    @cached_property
-    def taught_task(self) -> Task:
-        """With as much of the pool as the budget allows. Its rows are the first of the whole task's."""
-        return _within_limit(self.task, self.settings)
-
-    @cached_property
-    def taught_rows(self) -> Rows:
-        return Rows.of(self.taught_task)
-
-    @cached_property
-    def kept_back(self) -> Tensor:
-        """The first rows of the pool, on which a model that could learn it by heart is judged instead."""
-        settings, pool = self.settings, self.taught_rows.pool
-        is_student = settings.warm_start and not (settings.frozen and self.teacher_key == model_key(settings))
-        return pool[: is_student * min(_MOST_KEPT_BACK, int(_KEPT_BACK_SHARE * len(pool)))]
-
-    @cached_property
-    def training_rows(self) -> Rows:
-        return replace(self.taught_rows, pool=self.taught_rows.pool[len(self.kept_back) :])
-
-    @cached_property
-    def digests(self) -> list[str]:
-        return [self.bank.store.digests[path] for path in self.task.paths]
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the images and the training labels."""
-        content = self.digests, list(self.task.source.values()), list(self.task.labelled.values())
-        return hashlib.sha256(repr(content).encode()).hexdigest()
-
-    @cached_property
-    def features(self) -> Features:
-        """The deployed backbone's."""
-        return self.bank.features(model_key(self.settings), self.task.paths)
-
-    @cached_property
-    def teacher_features(self) -> Tensor:
-        """For the `taught_rows`."""
-        paths = self.taught_task.paths
-        if self.teacher_key == model_key(self.settings):
-            return self.features.original[: len(paths)]
-        return self.bank.features(self.teacher_key, paths).original
-
-    @cached_property
-    def name_features(self) -> Tensor | None:
-        return name_features(self.teacher_key, self.task.classes, self.reporter)
-
-    @cached_property
-    def baseline(self) -> Linear:
-        """S+T on the deployed backbone, frozen."""
-        return fit_source_and_target(self.features.original, self.rows)
-
-    @cached_property
-    def unsafe_augmentations(self) -> tuple[str, ...]:
-        settings, rows = self.settings, self.rows
-        if not settings.safe_views or settings.on_cached_features:
-            return ()
-        known = torch.cat([rows.labelled, rows.source])
-        tried = known[most_confusable(self.features.original[known], rows.labels[known], rows.classes)]
-        pixels = self.bank.store.pixels([self.digests[row] for row in tried], settings.image_size)
-        network = self.bank.network(model_key(settings)).to(self.device)
-        return unsafe_augmentations(
-            pixels.to(self.device),
-            rows.labels[tried],
-            embedder(network),
-            POLICIES[settings.augmentation],
-            self.reporter,
-        )
-
-    @cached_property
-    def inputs(self) -> Feed:
-        """Features, if the model trains on cached ones, and otherwise pixels."""
-        settings = self.settings
-        if settings.on_cached_features:
-            return feature_feed(self.features.original, self.features.strong, self.rows, self.device)
-        policy = replace(
-            POLICIES[settings.augmentation], unsafe=self.unsafe_augmentations, weak_share=settings.weak_share
-        )
-        return PixelFeed(self.bank.store, self.digests, settings.image_size, policy, self.device)
-
-    def outputs_of(self, trunk: nn.Module) -> Feed:
-        return (
-            self.inputs if self.settings.on_cached_features else through(trunk.to(self.device), self.inputs)
-        )
-
-    def last_pixels(self, count: int) -> Tensor:
-        return self.bank.store.pixels(self.digests[-count:], self.settings.image_size)
+from bvcr.train.models.loading import trained_backbone
+from bvcr.train.prepared import Prepared, model_key, teacher_key, within_limit
+from bvcr.train.teachers.coverage import covered_share
 
 
 @contextmanager
@@ -169,16 +38,20 @@ def prepare(
 
     `labels` stand in for the request's. A benchmark may put the images in `also_read` into the task later.
     """
-    listing = list_files(request, settings, reporter, labels)
-    paths, key = [*listing.paths, *also_read], model_key(settings)
-    backbone = _load(key, settings.tuned_blocks, reporter)
+    memory = Memory.read(settings.from_run) if settings.from_run else None
+    listing = list_files(request, settings, reporter, labels, memory.classes if memory else ())
+    on_disk, key = listing.paths, model_key(settings)
+    if memory and not settings.frozen:
+        backbone = trained_backbone(memory.run.weights_file, memory.run.plan.settings, len(memory.classes))
+    else:
+        backbone = _load(key, settings.tuned_blocks, reporter)
 
     with ExitStack() as cleanup:
         bank = FeatureBank(settings.augmentation, device, reporter, cleanup)
         bank.add_features(key, backbone, settings.cached_views if settings.on_cached_features else 0)
         if not settings.on_cached_features:
             bank.add_pixels(key.image_size)
-        bank.scan(paths)
+        bank.scan([*on_disk, *also_read])
 
         digests, failures = bank.store.digests, bank.store.failures
         if failures:
@@ -188,8 +61,39 @@ def prepare(
         task, held_out = split(listing, digests, settings.seed)
         if (teaching := teacher_key(settings)) != key:
             bank.add_features(teaching, _load(teaching, 0, reporter, "teacher-"), strong_views=0)
-            bank.scan([*_within_limit(task, settings).paths, *also_read])
-        yield Prepared(settings, task, device, backbone, bank, reporter), held_out
+            taught = set(within_limit(task, settings).paths)
+            bank.scan([*(path for path in on_disk if path in taught), *also_read])
+        prepared = Prepared(settings, task, device, backbone, bank, reporter, memory)
+        if memory:
+            prepared = _with_memory(prepared, memory)
+            seen = set(memory.digests.values())
+            held_out = {path: label for path, label in held_out.items() if digests[path] not in seen}
+        _require_evidence(prepared)
+        yield prepared, held_out
+
+
+def _with_memory(prepared: Prepared, memory: Memory) -> Prepared:
+    """The earlier target's labels count as this one's only if its images are like them."""
+    task, bank = prepared.task, prepared.bank
+    anew = {bank.store.digests[path] for path in [*task.labelled, *task.no_class]}
+    bank.remember(model_key(prepared.settings), memory.digests, memory.kept.model_features)
+    bank.remember(prepared.teacher_key, memory.digests, memory.kept.teacher_features)
+    same, moved = (replace(prepared, task=memory.added_to(task, anew, as_target=x)) for x in (True, False))
+    rows = same.taught_rows
+    covered, error = covered_share(same.teacher_features, rows, ~same.has_pixels[rows.labelled]) or (0, 0)
+    return same if covered + Z_95 * error >= 1 else moved
+
+
+def _require_evidence(prepared: Prepared) -> None:
+    """A class that has no image is known only to a teacher that reads its name."""
+    task = prepared.task
+    known = {*task.source.values(), *task.labelled.values()}
+    bare = [name for label, name in enumerate(task.classes) if label not in known]
+    if bare and not (takes_teacher(prepared.settings) and prepared.name_features is not None):
+        raise UsageError(
+            f"No image is labelled {listed(bare)}, and this run has no teacher that reads class names. "
+            "Label some with --labeled, or keep the default teacher, method and recipe."
+        )
 
 
 def _load(key: FeatureKey, tuned_blocks: int | str, reporter: Reporter, role: str = "") -> Backbone:

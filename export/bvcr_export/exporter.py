@@ -33,7 +33,7 @@ class Exported:
     path: Path
     run: Run
     largest_difference: float
-    """Between a probability from the fp32 graph and the same one from torch."""
+    """Between an output of the fp32 graph and the same one of torch."""
     comparison: Comparison | None = None
     """For fp16 and int8."""
 
@@ -136,12 +136,18 @@ def _card(run: Run, model: Model, precision: str) -> ModelCard:
             for name in ("accuracy", "baseline_accuracy", "estimate", "images", "sample")
         },
     }
-    return ModelCard(classes=plan.classes, image_size=settings.image_size, provenance=provenance)
+    return ModelCard(
+        classes=plan.classes,
+        image_size=settings.image_size,
+        provenance=provenance,
+        unknown_above=float(model.unknown.threshold) if model.unknown else None,
+    )
 
 
 def _largest_difference(file: Path, model: Model, images: Tensor) -> float:
     classifier = Classifier(file, device="cpu", workers=1)
     # Two batch sizes, neither the traced one, show that the batch dimension is free.
-    actual = np.concatenate([classifier.probabilities(batch.numpy()) for batch in (images[:1], images[1:])])
+    parts = zip(*(classifier.outputs(batch.numpy()) for batch in (images[:1], images[1:])), strict=True)
     with torch.no_grad():
-        return float(np.abs(actual - model(images)[0].numpy()).max())
+        pairs = zip(map(np.concatenate, parts), model(images), strict=True)
+    return max(float(np.abs(actual - expected.numpy()).max()) for actual, expected in pairs)

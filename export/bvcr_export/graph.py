@@ -16,6 +16,7 @@ from bvcr.model_card import (
     INT8_CONVOLUTIONS_KEY,
     OUTPUT_NAME,
     SEEN_IMAGES_KEY,
+    UNKNOWN_OUTPUT_NAME,
     ModelCard,
 )
 from bvcr.train.models.model import Model
@@ -36,7 +37,11 @@ def to_onnx(model: Model, images: Tensor, backbone: str) -> onnx.ModelProto:
                 model,
                 (images[:2].clone(),),  # An example batch of 1 would freeze the batch size.
                 input_names=[INPUT_NAME],
-                output_names=[OUTPUT_NAME, BRANCHES_OUTPUT_NAME],
+                output_names=[
+                    OUTPUT_NAME,
+                    BRANCHES_OUTPUT_NAME,
+                    *([UNKNOWN_OUTPUT_NAME] if model.unknown else []),
+                ],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,

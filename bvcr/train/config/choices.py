@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from bvcr.errors import UsageError
+from bvcr.labels.class_list import read_class_list
 from bvcr.labels.names import near_miss
 from bvcr.train.config.recipes import MODEL_SIZES, RECIPES, for_cmsda
 from bvcr.train.config.settings import TEACHER_SIZE, Settings
@@ -25,7 +26,7 @@ def read_config(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"Cannot read the settings in {file}: {error}") from error
-    for name in ("weights", "teacher_weights"):
+    for name in ("weights", "teacher_weights", "from_run"):
         if isinstance(choices.get(name), str):
             choices[name] = file.parent / Path(choices[name]).expanduser()
     return choices
@@ -39,7 +40,10 @@ def gather_choices(config: str | os.PathLike[str] | None, flags: Mapping[str, An
         given["new_classes"] = [*in_file["new_classes"], *given["new_classes"]]
     if given.keys() & _WAYS_TO_NAME_A_BACKBONE:
         in_file = {name: value for name, value in in_file.items() if name not in _WAYS_TO_NAME_A_BACKBONE}
-    return in_file | given
+    choices = in_file | given
+    if isinstance(listed := choices.get("classes"), str | os.PathLike):
+        choices["classes"] = read_class_list(listed)
+    return choices
 
 
 def resolve_settings(choices: Mapping[str, Any], device: str) -> Settings:
@@ -82,8 +86,9 @@ def override(base: Settings, choices: Mapping[str, Any]) -> Settings:
         problem = error.errors()[0]
         name = f" {problem['loc'][0]} = {problem['input']!r}" if problem["loc"] else "s"
         raise UsageError(f"Wrong setting{name}: {problem['msg']}.") from error
-    weights, teacher_weights = (
-        x and x.expanduser().absolute() for x in (settings.weights, settings.teacher_weights)
+    weights, teacher_weights, from_run = (
+        x and x.expanduser().absolute()
+        for x in (settings.weights, settings.teacher_weights, settings.from_run)
     )
     backbone, teacher = canonical_name(settings.backbone), canonical_name(settings.teacher)
     if teacher == backbone and not weights:  # One file then serves both.
@@ -93,6 +98,7 @@ def override(base: Settings, choices: Mapping[str, Any]) -> Settings:
         settings,
         backbone=backbone,
         weights=weights,
+        from_run=from_run,
         teacher="self" if same else teacher,
         teacher_weights=teacher_weights or (weights if teacher == backbone else None),
         teacher_image_size=settings.teacher_image_size or (None if teacher == "self" else TEACHER_SIZE),

@@ -22,6 +22,10 @@ class DataSettings:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 123
     new_classes: tuple[str, ...] = ()
     """Names that look like a mistake, and are classes."""
+    classes: tuple[str, ...] = ()
+    """The names of the classes, where there is no source."""
+    from_run: Path | None = None
+    """A finished run to go on from, in place of its source."""
     source_per_class: Count | Literal["all"] = "all"
     """The most images that are read from one class of one source."""
     pool_limit: Count | Literal["all"] = "all"
@@ -30,6 +34,10 @@ class DataSettings:
     """Where there are validation images, keep the epoch that does best on them and not the last."""
     validation_shots: Annotated[int, Field(ge=0)] = 0
     """Validation images to draw for each class, where no standard list gives them."""
+
+    @property
+    def stands_for_source(self) -> bool:
+        return bool(self.classes or self.from_run)
 
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)

@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
-from bvcr.folders import describe_passed_over
-from bvcr.labels.classes import ClassNames, how_to_add, listed, never_a_class
+from bvcr.folders import NO_CLASS, describe_passed_over
+from bvcr.labels.classes import ClassNames, how_to_add, listed, means_no_class, never_a_class
 from bvcr.labels.label_file import read_label_file
 from bvcr.labels.layout import ClassFolders, Domain, IsClass, beside_uncertain
 from bvcr.labels.names import name_key
@@ -34,32 +34,44 @@ class Listing:
     shots_to_draw: int = 0
     validation: dict[str, str] = field(default_factory=dict)
     validation_to_draw: int = 0
+    no_class: Sequence[str] = ()
+    """Those that are labelled as belonging to no class."""
+    named_classes: Sequence[str] = ()
+    """Classes that need have no image."""
 
     @property
     def paths(self) -> list[str]:
-        return list(dict.fromkeys([*self.source, *self.labelled, *self.validation, *self.target]))
+        return list(
+            dict.fromkeys([*self.source, *self.labelled, *self.validation, *self.no_class, *self.target])
+        )
 
 
 def list_files(
-    request: DataRequest, settings: DataSettings, reporter: Reporter, labels: Mapping[str, str] | None = None
+    request: DataRequest,
+    settings: DataSettings,
+    reporter: Reporter,
+    labels: Mapping[str, str] | None = None,
+    earlier_classes: Sequence[str] = (),
 ) -> Listing:
     """`labels`, already read, stand in for the request's `labeled`."""
     lister = _Lister(request, ClassNames(settings.new_classes), reporter)
+    named = lister.declare([*earlier_classes, *settings.classes])
     source = lister.source()
+    # With no source, the labels must be read first, to tell the target's class folders from its others.
+    first = None if source else lister.given_labels(labels)
     labelled, validation, target = lister.target()
-    if labels is not None:
-        labelled = lister.classes_of(labels, "The label file", typed=True)
-    elif request.labeled:
-        labelled = lister.labelled()
+    labelled |= lister.given_labels(labels) if first is None else first
     copies = lister.forget_guesses(target)
 
     shots_to_draw = 0 if labelled else request.shots or 0
     targets = ", ".join(map(str, request.targets))
     folders = {path: name for path, name in target.items() if name}
     has_classes = any(map(lister.names.find, set(folders.values())))
+    if shots_to_draw and not (source or named):
+        has_classes = bool(folders)
     if shots_to_draw and not has_classes:
         raise UsageError(
-            f"{targets} has no folders named after the source's classes, so there are no labels "
+            f"{targets} has no folders named after the classes, so there are no labels "
             "to draw --shots from. Give a few with --labeled, or adapt without any: --shots 0."
         )
     if settings.validation_shots and not has_classes:
@@ -72,7 +84,7 @@ def list_files(
     if lister.others:
         reporter.say(describe_passed_over(lister.others))
 
-    taken = {os.path.realpath(path) for path in [*source, *labelled]}
+    taken = {os.path.realpath(path) for path in [*source, *labelled, *lister.no_class]}
     return Listing(
         source=lister.sample_of(source, settings.source_per_class),
         labelled=labelled,
@@ -89,6 +101,8 @@ def list_files(
             if settings.select_on_validation
         },
         validation_to_draw=0 if validation else settings.validation_shots,
+        no_class=list(lister.no_class),
+        named_classes=named,
     )
 
 
@@ -99,7 +113,15 @@ class _Lister:
         self._request, self.names, self._reporter = request, names, reporter
         self._lists = StandardLists(request.splits) if request.splits else None
         self.others: list[str] = []
+        self.no_class: dict[str, None] = {}
         self._places: dict[str, Path] = {}
+
+    def declare(self, classes: Iterable[str]) -> list[str]:
+        """Each is a class, however it looks."""
+        declared: dict[str, str] = {}
+        for name in classes:
+            self.names.learn(declared.setdefault(name_key(name), name))
+        return list(declared.values())
 
     def source(self) -> dict[str, str]:
         places = self._request.sources
@@ -122,8 +144,8 @@ class _Lister:
                     else read_label_file(place, self._request.targets, is_source=True)
                 )
             self._places |= dict.fromkeys(found, place)
-            _join(source, self.classes_of(found, str(place), typed=place.is_file(), is_source=True), place)
-        if not source:
+            _join(source, self._labels_in(found, str(place), typed=place.is_file(), is_source=True), place)
+        if places and not source:
             raise BvcrError(f"{', '.join(map(str, places))} has no image with a class.")
         return source
 
@@ -164,7 +186,9 @@ class _Lister:
                 }
         return labelled, validation, rest
 
-    def labelled(self) -> dict[str, str]:
+    def given_labels(self, already_read: Mapping[str, str] | None) -> dict[str, str]:
+        if already_read is not None:
+            return self._labels_in(already_read, "The label file", typed=True)
         labelled: dict[str, str] = {}
         for place in self._request.labeled:
             if place.is_dir():
@@ -172,12 +196,28 @@ class _Lister:
                 found = self._in_class_folders(place, domain, self.names.is_class, is_source=False)
             else:
                 found = read_label_file(place, self._request.targets)
-            if not (classes := self.classes_of(found, str(place), typed=not place.is_dir())):
+            classes = self._labels_in(found, str(place), typed=not place.is_dir())
+            if not classes and self.no_class.keys().isdisjoint(found):
                 raise BvcrError(
                     f"{place} has no image with a class: {listed(sorted(set(found.values())))} is no label."
                 )
             _join(labelled, classes, place)
+        if both := labelled.keys() & self.no_class:
+            raise BvcrError(
+                f"{min(both)} is labelled both '{labelled[min(both)]}' and {NO_CLASS}. Correct one."
+            )
         return labelled
+
+    def _labels_in(
+        self, labels: Mapping[str, str], where: str, *, typed: bool, is_source: bool = False
+    ) -> dict[str, str]:
+        """Sets aside the images of no class."""
+        of_none = {
+            name for name in set(labels.values()) if means_no_class(name) and not self.names.is_class(name)
+        }
+        self.no_class |= dict.fromkeys(path for path, name in labels.items() if name in of_none)
+        others = {path: name for path, name in labels.items() if name not in of_none}
+        return self.classes_of(others, where, typed=typed, is_source=is_source)
 
     def classes_of(
         self, labels: Mapping[str, str], where: str, *, typed: bool, is_source: bool = False
@@ -185,7 +225,10 @@ class _Lister:
         """Less the images whose label means that they have none."""
         classes = self.names.add(labels.values(), where, is_source=is_source, typed=typed)
         for name, count in Counter(name for name in labels.values() if classes[name] is None).items():
-            hint = "" if never_a_class(name) else f" If it is a class, {how_to_add(name)}."
+            hint = (
+                f" If it is a class, {how_to_add(name)}. If they belong to no class, label them {NO_CLASS}."
+            )
+            hint = "" if never_a_class(name) else hint
             self._reporter.say(f"{where}: '{name}' is taken as no label, for {count} image(s).{hint}")
         return {path: found for path, name in labels.items() if (found := classes[name])}
 
@@ -227,10 +270,11 @@ class _Lister:
             if is_source:
                 raise BvcrError(message)
             self._reporter.say(message)
-        if not is_source and place not in found.parents and not any(map(is_class, set(labels.values()))):
+        is_foreign = self.names.any_known and not any(map(is_class, set(labels.values())))
+        if not is_source and place not in found.parents and is_foreign:
             outer, inner = found.parents[0].name, min(labels.values())
             raise BvcrError(
-                f"{place} has no folder named after a class of the source. If '{outer}' or '{inner}' is "
+                f"{place} has no folder named after a class. If '{outer}' or '{inner}' is "
                 f"a new class, {how_to_add('NAME')}."
             )
         return labels

@@ -22,7 +22,7 @@ class DataRequest:
     """The data arguments, resolved to absolute paths."""
 
     sources: tuple[Path, ...]
-    """Folders and label files."""
+    """Folders and label files. There may be none."""
     targets: tuple[Path, ...]
     shots: int | None
     """None when `labeled` gives the target's labels."""
@@ -49,7 +49,9 @@ def resolve_request(
     labeled: StrPaths,
     splits: StrPath | None,
     reporter: Reporter,
+    sourceless: bool = False,
 ) -> DataRequest:
+    """With `sourceless`, class names or an earlier run take the source's place."""
     source_names, target_names, label_places = as_list(source), as_list(target), as_list(labeled)
     if not target_names:
         raise UsageError(
@@ -62,22 +64,31 @@ def resolve_request(
             raise UsageError(f"--labeled: there is no file or folder {place}.")
     if shots is not None and shots < 0:
         raise UsageError("--shots cannot be negative.")
+    if sourceless and (source_names or splits):
+        raise UsageError(
+            "--from and --classes stand in for a source, so they do not go with --source or --splits."
+        )
+    gives_labels = bool(label_places or shots)
     if shots is None and not label_places:
-        shots = DEFAULT_SHOTS
+        shots = 0 if sourceless else DEFAULT_SHOTS
     if data is not None and (name := public.named(os.fspath(data))):
         data_set = public.DATA_SETS[name]
-        source_names = source_names or data_set.default_sources(*target_names)
+        source_names = source_names or ([] if sourceless else data_set.default_sources(*target_names))
         names = [*target_names, *source_names]
         data = fetch_domains(data_set, names, reporter)
-        if splits is None and data_set.lists and all(map(data_set.find, names)):
+        if splits is None and source_names and data_set.lists and all(map(data_set.find, names)):
             splits = fetch_lists(data_set, source_names, target_names, shots or 0, reporter)
     root = _find_root(data, [*target_names, *source_names])
     targets = [find_domain(name, root) for name in target_names]
     sources = [Path(name) if _is_label_file(name) else find_domain(name, root) for name in source_names]
-    if not sources:
-        if root is None:
-            raise UsageError("Name the labelled images with --source, or a root of domains with --data.")
-        sources = default_sources(root, targets)
+    if not (sources or sourceless):
+        if root:
+            sources = default_sources(root, targets)
+        elif splits or not gives_labels:
+            raise UsageError(
+                "Name the labelled images with --source, or a root of domains with --data. "
+                "With no source, give a few labels with --labeled, or the classes' names with --classes."
+            )
     for folder in targets:
         if any(folder.samefile(_absolute(place)) for place in sources):
             raise UsageError(f"{folder} is both a source and the target.")

@@ -1,6 +1,6 @@
 """A task as tensors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -17,9 +17,10 @@ class Rows:
     labelled: Tensor
     pool: Tensor
     labels: Tensor
-    """(images,); -1 in the pool."""
+    """(images,); -1 in the pool, and for an image of no class."""
     classes: int
     validation: Tensor = field(default_factory=lambda: torch.arange(0))
+    no_class: Tensor = field(default_factory=lambda: torch.arange(0))
 
     @classmethod
     def of(cls, task: Task) -> Self:
@@ -27,8 +28,19 @@ class Rows:
             task.source.values(),
             task.labelled.values(),
             task.validation.values(),
+            [-1] * len(task.no_class),
             [-1] * len(task.pool),
         ]
         labels = torch.tensor([label for part in parts for label in part])
-        source, labelled, validation, pool = torch.arange(len(labels)).split([len(part) for part in parts])
-        return cls(source, labelled, pool, labels, len(task.classes), validation)
+        source, labelled, validation, no_class, pool = torch.arange(len(labels)).split(list(map(len, parts)))
+        return cls(source, labelled, pool, labels, len(task.classes), validation, no_class)
+
+    @property
+    def known(self) -> Tensor:
+        """Those that have a class to learn from."""
+        return torch.cat([self.source, self.labelled])
+
+    def hiding(self, hidden: Tensor) -> Self:
+        """With these labelled rows at the end of the pool."""
+        kept = self.labelled[~torch.isin(self.labelled, hidden)]
+        return replace(self, labelled=kept, pool=torch.cat([self.pool, hidden]))

@@ -20,10 +20,12 @@ class Task:
     """Ordered by content, because an order by path would carry the class folders' labels."""
     validation: dict[str, int] = field(default_factory=dict)
     """Labelled target images that serve only to choose among epochs."""
+    no_class: list[str] = field(default_factory=list)
+    """Images that are labelled as belonging to no class."""
 
     @property
     def paths(self) -> list[str]:
-        return [*self.source, *self.labelled, *self.validation, *self.pool]
+        return [*self.source, *self.labelled, *self.validation, *self.no_class, *self.pool]
 
 
 def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task, dict[str, int]]:
@@ -40,12 +42,13 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         unused = {path: name for path, name in target.items() if digests[path] not in used}
         validation = _draw_shots(unused, digests, listing.validation_to_draw, seed, "validation_shots =")
 
-    classes = sorted({*source.values(), *labelled.values()})
+    classes = sorted({*source.values(), *labelled.values(), *listing.named_classes})
     if lost := {*listing.source.values(), *listing.labelled.values()}.difference(classes):
         raise BvcrError(f"The class '{min(lost)}' has no readable image. Replace its files, or remove it.")
     if len(classes) < 2:
-        raise BvcrError(f"There is only one class, '{classes[0]}'. Give each class a folder, two at least.")
-    if not source:
+        found = f"only one class, '{classes[0]}'" if classes else "no class"
+        raise BvcrError(f"There is {found}. Give each class a folder or a label, two at least.")
+    if listing.source and not source:
         raise BvcrError("The source has no readable image.")
 
     def by_content(paths: Iterable[str]) -> list[str]:
@@ -55,7 +58,8 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
     if not pool:
         raise BvcrError("The target has no unlabelled image to adapt to. Add images, or label fewer.")
     index = {name: number for number, name in enumerate(classes)}
-    seen = {digests[path] for path in [*source, *labelled, *validation]}
+    no_class = by_content(path for path in listing.no_class if path in digests)
+    seen = {digests[path] for path in [*source, *labelled, *validation, *no_class]}
     held_out = {
         path: index[name]
         for path, name in target.items()
@@ -66,6 +70,7 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         source={path: index[source[path]] for path in by_content(source)},
         labelled={path: index[labelled[path]] for path in by_content(labelled)},
         pool=pool,
+        no_class=no_class,
         validation={
             path: index[validation[path]] for path in by_content(validation) if validation[path] in index
         },

@@ -1,6 +1,8 @@
 """A run's images, and what each of its backbones makes of them."""
 
-from collections.abc import Sequence
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +52,7 @@ class FeatureBank:
         self.store = cleanup.enter_context(closing(ImageStore()))
         self._features: dict[FeatureKey, CachedViews] = {}
         self._live_sizes: set[int] = set()
+        self._remembered: dict[FeatureKey, dict[str, Tensor]] = defaultdict(dict)
 
     def add_features(self, key: FeatureKey, backbone: Backbone, strong_views: int) -> None:
         halved = backbone.takes_half_size and key.image_size % (2 * _STRONG_SIZE_STEP) == 0
@@ -67,6 +70,11 @@ class FeatureBank:
         """For views that are drawn afresh."""
         self._live_sizes.add(size)
 
+    def remember(self, key: FeatureKey, digests: Mapping[str, str], features: Tensor) -> None:
+        """For images that have no pixels. Each one's features serve for all its views."""
+        self.store.digests |= digests
+        self._remembered[key] = dict(zip(digests, features.float(), strict=True))
+
     def scan(self, paths: Sequence[str]) -> None:
         cached: dict[int, set[str]] = {size: set() for size in self._live_sizes}
         for key, views in self._features.items():
@@ -75,16 +83,30 @@ class FeatureBank:
         self.store.scan(paths, cached, self._reporter)
 
     def features(self, key: FeatureKey, paths: Sequence[str]) -> Features:
-        loaded = self._features[key].load(self.store, self._digests(paths), self._device, self._reporter)
+        loaded = self._features[key].load(self.store, self._digests(key, paths), self._device, self._reporter)
+        if remembered := self._remembered[key]:
+            read, shape = iter(loaded.unbind(dim=1)), loaded[:, 0].shape
+            loaded = torch.stack(
+                [remembered[x].expand(shape) if x in remembered else next(read) for x in paths], 1
+            )
         views = F.normalize(loaded, dim=2)
         return Features(views[0], views[1:])
 
+    def features_of(self, key: FeatureKey, pixels: Tensor) -> Tensor:
+        """For images that are no files."""
+        digests = [hashlib.sha256(image.tobytes()).hexdigest() for image in pixels.numpy()]
+        for digest, image in zip(digests, pixels.numpy(), strict=True):
+            self.store.keep(digest, image)
+        return F.normalize(
+            self._features[key].load(self.store, digests, self._device, self._reporter)[0], dim=1
+        )
+
     def uncached(self, key: FeatureKey, paths: Sequence[str]) -> float:
         """The work that `features` has yet to do, in passes over one image at full size."""
-        return self._features[key].passes_left(set(self._digests(paths)))
+        return self._features[key].passes_left(set(self._digests(key, paths)))
 
     def network(self, key: FeatureKey) -> nn.Module:
         return self._features[key].network
 
-    def _digests(self, paths: Sequence[str]) -> list[str]:
-        return [self.store.digests[path] for path in paths]
+    def _digests(self, key: FeatureKey, paths: Sequence[str]) -> list[str]:
+        return [self.store.digests[path] for path in paths if path not in self._remembered[key]]

@@ -24,10 +24,16 @@ class PixelFeed:
     """Augments afresh each time, on the device."""
 
     def __init__(
-        self, store: ImageStore, digests: Sequence[str], size: int, policy: Policy, device: torch.device
+        self,
+        store: ImageStore,
+        digests: Sequence[str | None],
+        size: int,
+        policy: Policy,
+        device: torch.device,
     ) -> None:
-        self._policy, self._size = policy, size
-        self._store, self._digests, self._device = store, digests, device
+        """A row whose digest is None has no pixels, and must not be asked for."""
+        self._policy, self._size, self._store, self._device = policy, size, store, device
+        self._digests = {row: digest for row, digest in enumerate(digests) if digest}
         self._resident: Tensor | None = None
         shape = (len(digests), size, size, 3)
         if (
@@ -35,15 +41,16 @@ class PixelFeed:
             and torch.Size(shape).numel() < _SHARE_OF_GPU_FOR_PIXELS * torch.cuda.mem_get_info()[0]
         ):
             self._resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for start in range(0, len(digests), 1024):
-                self._resident[start : start + 1024] = store.pixels(digests[start : start + 1024], size)
+            for rows in torch.tensor(list(self._digests)).split(1024):
+                self._resident[rows.to(device)] = self._read(rows).to(device)
+
+    def _read(self, rows: Tensor) -> Tensor:
+        return self._store.pixels([self._digests[row] for row in rows.tolist()], self._size)
 
     @torch.no_grad()
     def __call__(self, rows: Tensor, view: View, generator: torch.Generator) -> Tensor:
         if self._resident is None:
-            pixels = upload(
-                self._store.pixels([self._digests[row] for row in rows.tolist()], self._size), self._device
-            )
+            pixels = upload(self._read(rows), self._device)
         else:
             pixels = self._resident[upload(rows, self._device)]
         with torch.autocast(self._device.type, enabled=False):

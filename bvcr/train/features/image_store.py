@@ -48,7 +48,7 @@ class ImageStore:
             digest, decoded = result
             self.digests[path], self._paths[digest] = digest, path
             for pixels in decoded:
-                self._keep(digest, pixels)
+                self.keep(digest, pixels)
 
     def pixels(self, digests: Sequence[str], size: int) -> Tensor:
         """uint8, (images, size, size, 3)"""
@@ -70,10 +70,10 @@ class ImageStore:
         with suppress(ImageError):
             pixels = load_image(path, size)
             if file_digest(path) == digest:
-                return self._keep(digest, pixels)
+                return self.keep(digest, pixels)
         raise BvcrError(f"{path} changed while it was being read.")
 
-    def _keep(self, digest: str, pixels: Pixels) -> None:
+    def keep(self, digest: str, pixels: Pixels) -> None:
         if (digest, len(pixels)) in self._offsets:
             return
         try:

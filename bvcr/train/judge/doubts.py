@@ -30,10 +30,12 @@ class Doubt(NamedTuple):
 
 def doubted_labels(teacher: Teacher, rows: Rows) -> list[Doubt]:
     """The likeliest mistakes first."""
+    if len(rows.known) < 2:
+        return []
     points = teacher.features.clone()
     for domain in (rows.source, torch.cat([rows.labelled, rows.pool])):
         points[domain] -= points[domain].mean(dim=0)
-    points, known = F.normalize(points, dim=1), torch.cat([rows.source, rows.labelled])
+    points, known = F.normalize(points, dim=1), rows.known
     scores, labels = _left_out_scores(points, known, rows, teacher), rows.labels[known]
     parts = (x.split([len(rows.source), len(rows.labelled)]) for x in (scores, labels))
     chances = torch.cat([_chances_of_error(*domain) for domain in zip(*parts, strict=True)])

@@ -1,5 +1,8 @@
 """The model's accuracy, from the labels that the teacher answered while they were hidden."""
 
+from torch import Tensor
+from torch.nn import functional as F
+
 from bvcr.intervals import Z_95, wilson_interval
 from bvcr.train.data.rows import Rows
 from bvcr.train.judge.metrics import Estimate
@@ -14,6 +17,19 @@ _CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
 _DISAGREEMENT_MARGIN = 0.25
 
 
+def _class_shares(teacher: Teacher, rows: Rows) -> Tensor:
+    answers = teacher.probabilities[teacher.related].argmax(dim=1)
+    return answers.bincount(minlength=rows.classes) / len(answers)
+
+
+def label_weights(teacher: Teacher, rows: Rows) -> tuple[Tensor, float]:
+    """Each class counts by its share of the pool, however many labels it has. Also their effective number."""
+    labels, votes = rows.labels[rows.labelled], teacher.label_votes
+    shares = _class_shares(teacher, rows) + 1 / len(teacher.related)
+    weights = F.normalize(votes * shares[labels] / labels.bincount(votes)[labels], p=1, dim=0)
+    return weights, float(1 / (weights.square() / votes).sum())
+
+
 def estimate_accuracy(teacher: Teacher, rows: Rows, outlook: Outlook) -> Estimate | str:
     """Or else the reason that the labels support no figure."""
     distinct = round(float(teacher.label_votes.sum()))
@@ -24,24 +40,21 @@ def estimate_accuracy(teacher: Teacher, rows: Rows, outlook: Outlook) -> Estimat
         teacher.probabilities[rows.labelled],
         rows.labels[rows.labelled],
     )
-    shares = pool.argmax(dim=1).bincount(minlength=rows.classes) / len(pool)
+    shares = _class_shares(teacher, rows)
     votes_for = labels.bincount(teacher.label_votes, minlength=rows.classes)
     # The teacher may overlook a class that has no label, so its word on that is not taken alone.
     if_even = float((votes_for == 0).float().mean()) * (1 - enough_to_reach_every_class(rows))
     unlabelled = max(float(shares[votes_for == 0].sum()), if_even)
     if unlabelled > _MOST_UNSEEN:
         return f"{unlabelled:.0%} of the pool may be in classes that have no label"
-    unlike = 1 - len(teacher.related) / len(pool)
+    unlike = float((teacher.stray_chances == 1).float().mean())
     covered, error = covered_share(teacher.features, rows, teacher.label_votes == 1) or (1, 0)
     if covered + Z_95 * error < 1:
         unlike = max(unlike, 1 - covered - unlabelled)
     if unlabelled + unlike > _MOST_UNSEEN:
         return f"about {unlabelled + unlike:.0%} of the pool is unlike the labelled images"
 
-    # Each class counts by its share of the pool, however many labels it has.
-    weights = teacher.label_votes * (shares + 1 / len(pool))[labels] / votes_for[labels]
-    weights /= weights.sum()
-    count = float(1 / (weights.square() / teacher.label_votes).sum())
+    weights, count = label_weights(teacher, rows)
     confidence, guesses = hidden.max(dim=1)
     pool_confidence = float(pool.amax(dim=1).mean())
     # The labels say how far the confidence is off, which holds also where they are harder or easier.
@@ -60,12 +73,12 @@ def estimate_accuracy(teacher: Teacher, rows: Rows, outlook: Outlook) -> Estimat
     )
     margin = _DISAGREEMENT_MARGIN * outlook.disagreement + lead_error
     return Estimate(
-        accuracy=_percent(accuracy * (1 - unlike)),
-        low=_percent(low * (1 - unlabelled - unlike) - margin),
-        high=_percent(high + (1 - high) * unlabelled + margin if max(accuracy, plain) < ceiling else 1),
+        accuracy=percent(accuracy * (1 - unlike)),
+        low=percent(low * (1 - unlabelled - unlike) - margin),
+        high=percent(high + (1 - high) * unlabelled + margin if max(accuracy, plain) < ceiling else 1),
         images=distinct,
     )
 
 
-def _percent(share: float) -> float:
+def percent(share: float) -> float:
     return round(100 * min(1, max(0, share)), 1)

@@ -12,6 +12,23 @@ class Estimate(TypedDict):
     images: int
 
 
+class Gain(TypedDict):
+    """Of the model over S+T, as estimated, in points with a 95% interval."""
+
+    baseline: float
+    points: float
+    low: float
+    high: float
+
+
+class Unknown(TypedDict):
+    """The pool's images that seem to belong to no class."""
+
+    images: int
+    groups: list[int]
+    """The sizes of the groups of like ones."""
+
+
 class Selected(TypedDict):
     step: int
     accuracy: float
@@ -26,6 +43,8 @@ class ImageCounts(TypedDict):
     kept_back: NotRequired[int]
     scored: int
     unrelated: int
+    no_class: NotRequired[int]
+    remembered: NotRequired[int]
     skipped: int
 
 
@@ -35,6 +54,7 @@ class Teaching(TypedDict):
     names_weight: float | None
     accuracy: float | None
     stands_in: NotRequired[bool]
+    unsteadiness: NotRequired[float | None]
     shortfall: NotRequired[float | None]
 
 
@@ -52,6 +72,8 @@ class Metrics(TypedDict):
     unseen: NotRequired[Unseen | None]
     estimate: Estimate | None
     no_estimate: NotRequired[str | None]
+    gain: NotRequired[Gain | None]
+    unknown: NotRequired[Unknown | None]
     teacher: NotRequired[Teaching | None]
     unlabelled_classes: NotRequired[list[str]]
     unanswered_classes: NotRequired[list[str]]

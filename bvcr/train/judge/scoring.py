@@ -8,9 +8,9 @@ from torch import Tensor
 from bvcr.scores import Scores
 from bvcr.train.config.unused import takes_teacher
 from bvcr.train.data.task import Task
-from bvcr.train.judge.metrics import Metrics, Teaching, Unseen
+from bvcr.train.judge.metrics import Metrics, Teaching, Unknown, Unseen
 from bvcr.train.judge.stage import Judgement
-from bvcr.train.prepare import Prepared
+from bvcr.train.prepared import Prepared
 from bvcr.train.refine.stage import Refined
 from bvcr.train.teachers.near_copies import copy_radius
 from bvcr.train.teachers.teacher import Teacher
@@ -59,8 +59,10 @@ def measure(
     task, estimate = prepared.task, judgement.estimate
     positions, labels = scored_rows(task, held_out)
 
-    def scored(figure: Callable[[Tensor, Tensor], float], probabilities: Tensor) -> float | None:
-        return round(figure(probabilities[positions], labels), 2) if positions else None
+    def scored(figure: Callable[[Tensor, Tensor], float], probabilities: Tensor | None) -> float | None:
+        if probabilities is None or not positions:
+            return None
+        return round(figure(probabilities[positions], labels), 2)
 
     def classes_without(present: Iterable[int]) -> list[str]:
         return [task.classes[label] for label in sorted(set(range(len(task.classes))).difference(present))]
@@ -86,6 +88,7 @@ def measure(
             accuracy=accuracy_where(is_taught, teacher.probabilities[prepared.taught_rows.pool])
             if is_taught.any()
             else None,
+            unsteadiness=teacher.unsteadiness and round(100 * teacher.unsteadiness, 1),
             shortfall=judgement.shortfall and round(100 * judgement.shortfall, 1),
         )
     return {
@@ -95,13 +98,19 @@ def measure(
         "unseen": unseen,
         "estimate": None if isinstance(estimate, str) else estimate,
         "no_estimate": estimate if isinstance(estimate, str) else None,
+        "gain": judgement.gain,
+        "unknown": None
+        if judgement.unknown is None
+        else Unknown(images=int(judgement.unknown.sum()), groups=list(map(len, judgement.unknown_groups))),
         "teacher": teaching,
         "unlabelled_classes": classes_without(task.labelled.values()),
         "unanswered_classes": classes_without(judgement.probabilities.argmax(dim=1).tolist()),
         "unsafe_views": list(prepared.unsafe_augmentations),
         "selected": refined.selected,
         "images": {
-            "source": len(task.source),
+            "source": len(prepared.pictured(prepared.rows).source),
+            "remembered": int((~prepared.has_pixels).sum()),
+            "no_class": len(task.no_class),
             "labeled": len(task.labelled),
             "validation": len(task.validation),
             "pool": len(task.pool),

@@ -8,71 +8,78 @@ from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
-from bvcr.train.accel.onednn import FastLinears
 from bvcr.train.judge.calibration import calibrate
 from bvcr.train.judge.doubts import Doubt, doubted_labels
 from bvcr.train.judge.estimate import estimate_accuracy
-from bvcr.train.judge.metrics import Estimate
+from bvcr.train.judge.metrics import Estimate, Gain
 from bvcr.train.judge.outlook import Outlook
-from bvcr.train.models.model import Model, branch_logits, mean_probabilities, smoothed
-from bvcr.train.prepare import Prepared
+from bvcr.train.judge.reading import all_features, empty_frame_features, read_rows
+from bvcr.train.judge.unknown import fit_unknown, unknown_groups
+from bvcr.train.judge.worth import estimate_gain
+from bvcr.train.models.model import Model, mean_probabilities, smoothed
+from bvcr.train.prepared import Prepared
 from bvcr.train.teachers.teacher import Teacher
 
 _FEWEST_TO_JUDGE_COLLAPSE = 20
-# Small enough that a GPU which could train a model can also classify with it, in fp32.
-_PREDICTION_BATCH = 32
 
 
 @dataclass(frozen=True)
 class Judgement:
     probabilities: Tensor
     """(pool, classes)"""
-    baseline_probabilities: Tensor
-    """(pool, classes): S+T's, on the frozen backbone."""
+    baseline_probabilities: Tensor | None
+    """(pool, classes): S+T's, on the frozen backbone. None if no image has a label."""
     estimate: Estimate | str
     """Or the reason that there is none."""
+    gain: Gain | None = None
     shortfall: float | None = None
     """The share of images that a student loses to its teacher, if that is clearly large."""
     doubts: Sequence[Doubt] = ()
+    features: Tensor | None = None
+    """(images, width): the trained model's."""
+    unknown: Tensor | None = None
+    """(pool,): whether an image seems to belong to no class."""
+    unknown_groups: Sequence[Tensor] = ()
+    """The rows of like ones among those."""
 
 
 def judge(prepared: Prepared, teacher: Teacher | None, model: Model, reporter: Reporter) -> Judgement:
-    """Sets the model's temperature and smoothing."""
-    pool, rows = prepared.rows.pool, prepared.taught_rows
-    logits = _predict_logits(model, prepared, reporter)
-    baseline = prepared.baseline.logits(prepared.features.original[pool]).softmax(dim=1)
-    check_not_collapsed(mean_probabilities(logits), teacher.probabilities[rows.pool] if teacher else baseline)
+    """Sets the model's temperature, its smoothing, and its score for images of no class."""
+    pool, rows, frozen = prepared.rows.pool, prepared.taught_rows, prepared.features.original
+    reading = read_rows(model, prepared, pool, "Classifying the pool", reporter)
+    uncalibrated = mean_probabilities(reading.logits)
+    baseline = prepared.baseline.logits(frozen[pool]).softmax(dim=1) if prepared.baseline else None
     if teacher is None:  # The paper's model is left as published.
-        return Judgement(
-            mean_probabilities(logits), baseline, "a run with no warm start has no teacher to judge it"
-        )
-    taught = logits[:, : len(rows.pool)]
-    outlook = Outlook.of(
-        mean_probabilities(taught), teacher.probabilities[rows.pool], len(prepared.kept_back)
-    )
-    temperature, smoothing = calibrate(taught, outlook.weights, outlook.accuracy)
+        assert baseline is not None
+        check_not_collapsed(uncalibrated, baseline)
+        return Judgement(uncalibrated, baseline, "a run with no warm start has no teacher to judge it")
+    check_not_collapsed(uncalibrated, teacher.probabilities[rows.pool])
+    taught, kept_back = len(rows.pool), prepared.kept_back
+    outlook = Outlook.of(uncalibrated[:taught], teacher.probabilities[rows.pool], len(kept_back))
+    temperature, smoothing = calibrate(reading.logits[:, :taught], outlook.weights, outlook.accuracy)
     model.temperature.fill_(temperature)
     model.smoothing.fill_(smoothing)
+
+    features, frames = all_features(model, prepared, reading, reporter), empty_frame_features(model, prepared)
+    score = fit_unknown(features, frames, rows, teacher, None if prepared.settings.frozen else kept_back)
+    unknown = score(features[pool]) > score.threshold if score else None
+    model.unknown = score and score.to(prepared.device)
+
+    estimate, gain = estimate_accuracy(teacher, rows, outlook), None
+    # The backbone of an earlier run has learnt its labels, which then cannot be hidden from S+T.
+    if baseline is not None and not isinstance(estimate, str) and prepared.has_pixels[rows.labelled].all():
+        gain = estimate_gain(frozen, baseline[:taught].argmax(dim=1), teacher, rows, outlook, estimate)
     return Judgement(
-        smoothed(mean_probabilities(logits, temperature), smoothing),
+        smoothed(mean_probabilities(reading.logits, temperature), smoothing),
         baseline,
-        estimate_accuracy(teacher, rows, outlook),
+        estimate,
+        gain,
         outlook.shortfall,
-        doubted_labels(teacher, rows),
+        doubted_labels(teacher, prepared.pictured(rows)),
+        features,
+        unknown,
+        () if unknown is None else unknown_groups(teacher, rows.pool[unknown[:taught]]),
     )
-
-
-@torch.no_grad()
-def _predict_logits(model: Model, prepared: Prepared, reporter: Reporter) -> Tensor:
-    """(branches, pool, classes), in fp32 as the exported model runs."""
-    feed, generator = prepared.outputs_of(model.trunk), torch.Generator().manual_seed(0)
-    batches = prepared.rows.pool.split(_PREDICTION_BATCH)
-    with FastLinears(model.branches if prepared.settings.on_cached_features else model):
-        logits = [
-            branch_logits(model.branches, feed(batch, "original", generator)).cpu()
-            for batch in reporter.track(batches, "Classifying the pool", len(batches))
-        ]
-    return torch.cat(logits, dim=1)
 
 
 def check_not_collapsed(probabilities: Tensor, baseline: Tensor) -> None:

@@ -19,7 +19,8 @@ from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPaths, resolve_request
 from bvcr.train.labelling.choosing import choose
-from bvcr.train.prepare import prepare, teacher_key
+from bvcr.train.prepare import prepare
+from bvcr.train.prepared import teacher_key
 from bvcr.train.runs.folder import Run
 from bvcr.train.teachers.guide import guide
 
@@ -53,7 +54,14 @@ def suggest(
         raise UsageError("--count must be at least 1.")
     if run is None:
         request = resolve_request(
-            data=data, source=source, target=target, shots=0, labeled=None, splits=None, reporter=reporter
+            data=data,
+            source=source,
+            target=target,
+            shots=0,
+            labeled=None,
+            splits=None,
+            reporter=reporter,
+            sourceless=bool(choices.get("classes")),
         )
     elif source or target or data:
         raise UsageError("--run gives the images, so it does not go with --source, --target or --data.")
@@ -71,7 +79,7 @@ def suggest(
         picks = _pick(request, frozen, labels, set(sheet.images()), count, chosen_device, reporter)
     # Opened again, since the user may have saved more labels in the meantime.
     LabelSheet(output, request.targets).save({str(pick.path): _cells(pick) for pick in picks})
-    reporter.say(_next_steps(len(picks), output, request))
+    reporter.say(_next_steps(len(picks), output, request, frozen))
     if run and (apart := len(labels) - len(own_labels)):
         reporter.say(f"{output} lacks {apart} of the labels in {run.labels_file}. Give both as --labeled.")
     return picks
@@ -79,7 +87,10 @@ def suggest(
 
 def _teacher_alone(given: Settings) -> Settings:
     """The settings that run only the teacher's backbone, over the whole pool."""
-    kept = {name: getattr(given, name) for name in ("new_classes", "seed", "source_per_class")}
+    kept = {
+        name: getattr(given, name)
+        for name in ("new_classes", "classes", "from_run", "seed", "source_per_class")
+    }
     return resolve_settings(
         {"recipe": "fast", "teacher": "self", **teacher_key(given)._asdict(), **kept}, "cpu"
     )
@@ -105,9 +116,8 @@ def _pick(
         teacher = guide(features, prepared.name_features, prepared.rows)
 
     # No image is offered twice, under any name.
-    taken = {
-        digests[path] for path in task.paths if path in task.labelled or os.path.realpath(path) in listed
-    }
+    taken = {digests[path] for path in [*task.labelled, *task.no_class]}
+    taken |= {digests[path] for path in task.pool if os.path.realpath(path) in listed}
     open_positions = {
         digests[path]: position for position, path in enumerate(task.pool) if digests[path] not in taken
     }
@@ -130,8 +140,12 @@ def _cells(pick: Prediction) -> dict[str, str]:
     return {"guess": guesses.pop("guess"), "confidence": f"{pick.confidence:.2f}", **guesses}
 
 
-def _next_steps(count: int, output: Path, request: DataRequest) -> str:
+def _next_steps(count: int, output: Path, request: DataRequest, settings: Settings) -> str:
     arguments = [f"--source={source}" for source in request.sources]
+    if settings.stands_for_source:
+        arguments = [
+            f"--from={settings.from_run}" if settings.from_run else f"--classes={','.join(settings.classes)}"
+        ]
     arguments += [*(f"--target={target}" for target in request.targets), f"--labeled={output}"]
     return (
         f"Added {count} image(s) to {output}. Fill in the label column: a guess is not a label.\n"

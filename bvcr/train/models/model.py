@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bvcr.train.models.backbones import Backbone
+from bvcr.train.models.unknown import UnknownScore
 
 
 class Branch(nn.Module):
@@ -20,7 +22,10 @@ class Branch(nn.Module):
 
 
 class Model(nn.Module):
-    """From uint8 images, (batch, size, size, 3), to the branches' mean probabilities and each one's own."""
+    """From uint8 images, (batch, size, size, 3), to the branches' mean probabilities and each one's own.
+
+    Once it is judged, it also scores each image for belonging to no class.
+    """
 
     temperature: Tensor
     smoothing: Tensor
@@ -43,12 +48,21 @@ class Model(nn.Module):
         )
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("smoothing", torch.zeros(()), persistent=False)
+        self.unknown: UnknownScore | None = None
         self.eval()
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        each = (branch_logits(self.branches, self.trunk(images)) / self.temperature).softmax(dim=2)
-        each = smoothed(each, self.smoothing)
-        return each.mean(dim=0), each.transpose(0, 1)
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        logits, features = self.read(self.trunk(images))
+        each = smoothed((logits / self.temperature).softmax(dim=2), self.smoothing)
+        return each.mean(dim=0), each.transpose(0, 1), *([self.unknown(features)] if self.unknown else [])
+
+    def read(self, trunk_outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, (branches, batch, classes), and the last branch's features, (batch, width)."""
+        branches: list[Any] = list(self.branches.values())
+        features = [branch.upper(trunk_outputs).float() for branch in branches]
+        return torch.stack(
+            [x.head(own).float() for x, own in zip(branches, features, strict=True)]
+        ), features[-1]
 
 
 def branch_logits(branches: nn.ModuleDict, trunk_outputs: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(settings: BudgetSettings, rows: Rows) -> Schedule:
-    one_pass = max(1, len(rows.source) // settings.batch_size)
+    one_pass = max(1, len(rows.source if len(rows.source) else rows.labelled) // settings.batch_size)
     steps = settings.steps
     if steps is None and settings.most_steps:
         wanted = settings.pool_passes * len(rows.pool) // settings.pool_batch_size

@@ -11,12 +11,13 @@ from bvcr.train.config.unused import takes_teacher, unused_settings
 from bvcr.train.judge.metrics import Selected
 from bvcr.train.models.loading import build_model
 from bvcr.train.models.model import Model
-from bvcr.train.prepare import Prepared
+from bvcr.train.prepared import Prepared
 from bvcr.train.refine.history import History
 from bvcr.train.refine.loop import Loop
 from bvcr.train.refine.methods import find_method
 from bvcr.train.refine.pool_statistics import take_pool_statistics
 from bvcr.train.refine.sampler import schedule
+from bvcr.train.refine.stand_ins import with_a_source
 from bvcr.train.refine.warm_start import hard_ones_repeated, start_heads
 from bvcr.train.teachers.teacher import Teacher
 
@@ -38,12 +39,15 @@ def refine(prepared: Prepared, teacher: Teacher | None, checkpoint: Path, report
     torch.manual_seed(settings.seed)
     model = build_model(prepared.backbone, settings, rows.classes)
     if settings.warm_start:
-        start_heads(model, features, rows, baseline, teacher, settings.frozen)
+        start_heads(model, features, rows, baseline, teacher, settings)
+    if settings.from_run:  # Only the heads hold a class that the new images lack.
+        settings = replace(settings, head_learning_rate=0)
     # Heads have nothing to learn but the pool's clusters. A backbone learns from the labels too.
     rate_scale = teacher.trust if teacher and settings.frozen else 1
-    if not rate_scale:
+    if not rate_scale or (settings.from_run and settings.frozen):
         return Refined(model.to(prepared.device), History((), steps=0))
-    steps, drawn = schedule(settings, rows), rows
+    steps = schedule(settings, rows)
+    rows = drawn = with_a_source(prepared.pictured(rows), teacher)
     if teacher:
         rows = drawn = replace(rows, pool=teacher.related)
         if not settings.frozen:

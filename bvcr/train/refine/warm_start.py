@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.models.model import Model, mean_probabilities, sharpened
 from bvcr.train.teachers.evidence import fullness
@@ -18,16 +19,24 @@ _EVEN_SHARE, _TYPICAL_DRAWS, _MOST_DRAWS = 0.3, 3, 18
 
 
 def start_heads(
-    model: Model, features: Tensor, rows: Rows, baseline: Linear, teacher: Teacher | None, frozen: bool
+    model: Model,
+    features: Tensor,
+    rows: Rows,
+    baseline: Linear | None,
+    teacher: Teacher | None,
+    settings: Settings,
 ) -> None:
     """Two branches each lean on their own domain's labels. Without a teacher, all start as the `baseline`."""
     other = 1 - fullness(rows)  # A small pool cannot stand in for the other domain's labels.
     leanings = [(1, other), (other, 1)] if len(model.branches) == 2 else [(1, 1)]
-    centre = features[rows.pool if teacher else rows.source].mean(dim=0)
-    penalty = _PENALTY if frozen else _STUDENT_PENALTY
+    if settings.from_run or not len(rows.source):  # No source image will come in the loop.
+        leanings = [(1, 1)] * len(model.branches)
+    centre = features[rows.source if len(rows.source) and not teacher else rows.pool].mean(dim=0)
+    penalty = _PENALTY if settings.frozen else _STUDENT_PENALTY
     branch: Any
     for branch, leaning in zip(model.branches.values(), leanings, strict=True):
         linear = fit_head(features, rows, leaning, teacher, penalty) if teacher else baseline
+        assert linear is not None  # With no label at all, there is a teacher.
         branch.head.start_from(*linear, centre)
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from bvcr.train.judge.stage import Judgement
 from bvcr.train.models.model import Model, branch_logits
-from bvcr.train.prepare import Prepared
+from bvcr.train.prepared import Prepared
 
 _MAP_SOURCE, _MAP_POOL = 150, 400
 
@@ -21,7 +21,7 @@ class Findings(NamedTuple):
     top_shares: Tensor
     """(pool, 2)"""
     baseline_answers: Tensor
-    """(pool,)"""
+    """(pool,), or empty where no image had a label."""
     map_source_labels: Tensor
     """The first points of the maps are these source images."""
     map_positions: Tensor
@@ -35,7 +35,7 @@ class Findings(NamedTuple):
 @torch.no_grad()
 def gather_findings(prepared: Prepared, model: Model, judgement: Judgement, order: Tensor) -> Findings:
     """`order` lists the pool's positions as predictions.csv has them."""
-    rows, feed = prepared.rows, prepared.outputs_of(model.trunk)
+    rows, feed = prepared.pictured(prepared.rows), prepared.outputs_of(model.trunk)
     source = rows.source[:_MAP_SOURCE]  # Rows are in content order, so the first are a fair sample.
     shown = torch.cat([source, rows.pool[:_MAP_POOL]])
 
@@ -48,12 +48,12 @@ def gather_findings(prepared: Prepared, model: Model, judgement: Judgement, orde
         logits = branch_logits(model.branches, outputs).mean(dim=0)
         return logits - logits.mean(dim=1, keepdim=True)
 
-    probabilities = judgement.probabilities[order]
+    probabilities, baseline = judgement.probabilities[order], judgement.baseline_probabilities
     shares, classes = probabilities.sort(dim=1, descending=True, stable=True)
     return Findings(
         top_classes=classes[:, :2],
         top_shares=shares[:, :2],
-        baseline_answers=judgement.baseline_probabilities[order].argmax(dim=1),
+        baseline_answers=order[:0] if baseline is None else baseline[order].argmax(dim=1),
         map_source_labels=rows.labels[source],
         map_positions=order.argsort()[:_MAP_POOL],
         map_before=prepared.features.original[shown].half(),

@@ -25,7 +25,7 @@ from bvcr.train.data.request import DataRequest, as_list
 from bvcr.train.features.cache import cache_location
 from bvcr.train.judge.metrics import Metrics
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RUNS = Path("runs")
 _REMEMBERED = 20
 # For the settings that have no default of their own, and that a run may leave unread.
@@ -123,6 +123,14 @@ class Run:
     @property
     def seen_file(self) -> Path:
         return self.path / "seen.txt"
+
+    @property
+    def memory_file(self) -> Path:
+        return self.path / "memory.safetensors"
+
+    @property
+    def unknown_groups_file(self) -> Path:
+        return self.path / "unknown_groups.csv"
 
     @property
     def doubts_file(self) -> Path:

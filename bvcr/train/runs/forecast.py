@@ -12,7 +12,7 @@ from bvcr.train.features.augment import POLICIES
 from bvcr.train.features.bank import FeatureKey
 from bvcr.train.features.frozen import embedder
 from bvcr.train.features.safe_views import MOST_TRIED
-from bvcr.train.prepare import Prepared, model_key
+from bvcr.train.prepared import Prepared, model_key
 from bvcr.train.refine.sampler import schedule
 
 _PSEUDO_LABEL_COST = 0.25  # Of learning from an image.
@@ -30,9 +30,10 @@ def expected_seconds(prepared: Prepared) -> float | None:
     passes = {prepared.teacher_key: bank.uncached(prepared.teacher_key, prepared.taught_task.paths)}
     passes[key] = bank.uncached(key, task.paths)
     if not settings.on_cached_features:
-        tried = min(MOST_TRIED, len(task.source) + len(task.labelled)) * settings.safe_views
+        labelled = len(prepared.pictured(prepared.rows).known)
+        tried = min(MOST_TRIED, labelled) * settings.safe_views
         views = len(POLICIES[settings.augmentation].augmentations) + _PASSES_FOR_HALVES
-        passes[key] += tried * views + len(task.pool)
+        passes[key] += tried * views + len(task.pool) + labelled
         learnt = (2 * settings.batch_size + settings.pool_batch_size) * (1 - settings.patch_dropout)
         images = learnt + _PSEUDO_LABEL_COST * settings.pool_batch_size
         steps = schedule(settings, prepared.training_rows).total

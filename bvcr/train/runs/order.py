@@ -1,6 +1,7 @@
 """From the user's arguments to what is to be trained: a new run, or the rest of an earlier one."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,14 @@ from bvcr.files import StrPath
 from bvcr.train.config.choices import override, resolve_settings
 from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import unused_settings
+from bvcr.train.data.memory import Memory
 from bvcr.train.data.request import DataRequest, resolve_request
 from bvcr.train.runs.folder import Run
+
+_INHERITED = (
+    *("recipe", "method", "backbone", "image_size", "tuned_blocks", "train_trunk", "warm_start"),
+    *("teacher", "teacher_image_size", "use_guide"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,21 +49,38 @@ def place_order(
     if earlier is None:
         if folder:
             Run(folder).require_empty()
-        settings = resolve_settings(choices, device)
+        settings = resolve_settings(_with_inherited(choices), device)
         for name, reason in unused_settings(settings).items():
             serves_both = name == "teacher_weights" and settings.teacher_weights == settings.weights
             if name in choices and not serves_both:
                 reporter.say(f"The setting {name} is ignored: {reason}.")
-        return Order(resolve_request(**data_arguments, reporter=reporter), settings, folder, None, remember)
+        data = resolve_request(**data_arguments, reporter=reporter, sourceless=settings.stands_for_source)
+        return Order(data, settings, folder, None, remember)
 
     plan = earlier.plan
+    sourceless = plan.settings.stands_for_source
     if _would_change(plan.settings, choices) or (
-        given and resolve_request(**data_arguments, reporter=reporter) != plan.data
+        given and resolve_request(**data_arguments, reporter=reporter, sourceless=sourceless) != plan.data
     ):
         raise UsageError(
             f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
         )
     return Order(plan.data, plan.settings, folder, earlier, remember, already_done=earlier.finished)
+
+
+def _with_inherited(choices: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A run's memory fits only the networks that made it."""
+    if not isinstance(folder := choices.get("from_run"), str | os.PathLike):
+        return choices
+    if choices.get("classes"):
+        raise UsageError("--from gives the classes. To add one, label a few of its images with --labeled.")
+    earlier = Memory.read(Path(folder).expanduser()).run.plan.settings
+    asked = override(earlier, choices)
+    for name in _INHERITED:
+        if getattr(asked, name) != getattr(earlier, name):
+            raise UsageError(f"--from keeps the {name} of {folder}, which is {getattr(earlier, name)}.")
+    read = {*_INHERITED, "weights", "teacher_weights"} - unused_settings(earlier).keys()
+    return {name: value for name in read if (value := getattr(earlier, name)) is not None} | dict(choices)
 
 
 def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool) -> Run | None:

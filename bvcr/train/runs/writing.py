@@ -10,19 +10,23 @@ from bvcr.classifier import Prediction, rank_classes
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError
 from bvcr.files import replacing
+from bvcr.folders import NO_CLASS
 from bvcr.results import Columns, write_file, write_table
 from bvcr.seen_images import SeenImages
 from bvcr.train.accel import ranks
+from bvcr.train.config.unused import takes_teacher
 from bvcr.train.judge.doubts import NEAREST, Doubt
 from bvcr.train.judge.metrics import Metrics
 from bvcr.train.judge.stage import Judgement
 from bvcr.train.models.tensor_files import write_tensors
-from bvcr.train.prepare import Prepared
+from bvcr.train.prepared import Prepared
 from bvcr.train.refine.stage import Refined
 from bvcr.train.runs import messages
 from bvcr.train.runs.findings import gather_findings
 from bvcr.train.runs.folder import Plan, Run
 from bvcr.train.runs.order import Order
+from bvcr.train.runs.remembering import to_keep
+from bvcr.train.teachers.teacher import Teacher
 
 _CHECK_IMAGES = 8
 
@@ -68,13 +72,18 @@ def _write_labels(file: Path, labels: Mapping[str, int], classes: list[str]) -> 
 
 def _write_data(run: Run, prepared: Prepared) -> None:
     task = prepared.task
-    _write_labels(run.labels_file, task.labelled, task.classes)
+    labels = task.labelled | dict.fromkeys(task.no_class, -1)
+    on_disk = {path: label for path, label in labels.items() if path not in prepared.remembered}
+    _write_labels(run.labels_file, on_disk, [*task.classes, NO_CLASS])
     _write_labels(run.validation_file, task.validation, task.classes)
     write_table(run.skipped_file, ("path", "error"), prepared.bank.store.failures.items())
     digests, rows = prepared.digests, prepared.training_rows
     labelled = digests[: len(task.paths) - len(task.pool)]
+    seen = SeenImages.of(labelled, (digests[row] for row in rows.pool.tolist()))
+    if prepared.memory:
+        seen = seen.joined(SeenImages.decode(prepared.memory.run.seen_file.read_text("ascii", "replace")))
     with replacing(run.seen_file) as draft:
-        draft.write_text(SeenImages.of(labelled, (digests[row] for row in rows.pool.tolist())).encode())
+        draft.write_text(seen.encode())
     # Kept with the run, so that the exporter can check its work after the data has moved.
     write_tensors(run.check_images_file, {"images": prepared.last_pixels(_CHECK_IMAGES)})
 
@@ -97,6 +106,7 @@ def _write_doubts(file: Path, prepared: Prepared, doubts: Sequence[Doubt]) -> No
 def write_results(
     run: Run,
     prepared: Prepared,
+    teacher: Teacher | None,
     refined: Refined,
     judgement: Judgement,
     held_out: Mapping[str, int],
@@ -108,9 +118,18 @@ def write_results(
     write_table(run.history_file, ("step", *refined.history.columns), refined.history.summary())
     order = sorted(range(len(task.pool)), key=task.pool.__getitem__)
     probabilities = judgement.probabilities.numpy()
-    answers = (Prediction(task.pool[at], rank_classes(probabilities[at], task.classes, 1)) for at in order)
+    unknown = [None] * len(order) if judgement.unknown is None else judgement.unknown.tolist()
+    answers = (
+        Prediction(task.pool[at], rank_classes(probabilities[at], task.classes, 1), unknown=unknown[at])
+        for at in order
+    )
     write_file(answers, run.predictions_file, Columns())
     _write_doubts(run.doubts_file, prepared, judgement.doubts)
+    paths, groups = task.paths, enumerate(judgement.unknown_groups, 1)
+    grouped = ((paths[row], number) for number, rows in groups for row in rows.tolist())
+    write_table(run.unknown_groups_file, ("path", "group"), grouped)
+    if teacher and judgement.features is not None and takes_teacher(prepared.settings):
+        write_tensors(run.memory_file, to_keep(prepared, teacher, judgement.features)._asdict())
     findings = gather_findings(prepared, refined.model, judgement, torch.tensor(order))
     write_tensors(run.findings_file, findings._asdict())
     run.finish(metrics)

@@ -24,6 +24,7 @@ _MANY_PER_CLASS = (1.5, 2.5)
 _SOURCE_VOTES = 12  # As many target labels as the source counts for, in judging the names.
 # A shift between the domains makes first guesses as uneven as the first of these.
 _UNEVEN = (0.24, 0.34)
+_UNEVEN_BY_NAME = (0.25, 0.45)
 _SPREAD = (0.35, 0.45)
 
 
@@ -91,6 +92,21 @@ def find_shift(features: Tensor, rows: Rows, first_guess: Tensor) -> DomainShift
     )
 
 
+def labelled_coverage(rows: Rows) -> float:
+    """From 0 to 1, and near 0 unless almost every class has a target label."""
+    return (len(rows.labels[rows.labelled].unique()) / rows.classes) ** _COVERAGE_POWER
+
+
+def target_centred(values: Tensor, rows: Rows, first_guess: Tensor) -> Tensor:
+    """With no source: less the mean of the labelled classes or else, if it seems even, that of the pool."""
+    skew = ramp(unevenness((SHARPNESS * first_guess).softmax(dim=1).mean(dim=0)), *_UNEVEN_BY_NAME)
+    centre, labels = (1 - skew) * values[rows.pool].mean(dim=0), rows.labels[rows.labelled]
+    if len(labels):
+        means = class_means(values[rows.labelled], labels, rows.classes)[labels.unique()]
+        centre = centre.lerp(means.mean(dim=0), labelled_coverage(rows))
+    return values - centre
+
+
 def _is_even_once_centred(features: Tensor, rows: Rows) -> float:
     """From 0 to 1. If so, uneven first guesses come from the shift, and not from the pool itself."""
     present = rows.labels[rows.source].unique()
@@ -108,7 +124,7 @@ def ridge_scores(points: Tensor, rows: Rows) -> Tensor:
     # Many images of one class, or of the source, get little more say than a few.
     source_noise = _RIDGE + _SOURCE_RIDGE_PER_IMAGE * source.bincount()[source]
     noise = torch.cat([source_noise, _RIDGE * (shots.bincount()[shots] / _USUAL_SHOTS).clamp(min=1)])
-    known = points[torch.cat([rows.source, rows.labelled])]
+    known = points[rows.known]
     targets = F.one_hot(torch.cat([source, shots]), rows.classes) - 1 / rows.classes
     weighted = known.T / noise
     factor = torch.linalg.cholesky(weighted @ known + torch.eye(known.shape[1]))
@@ -126,4 +142,4 @@ def names_weight(similarities: Tensor, rows: Rows) -> float:
             lifts += count * float(class_means(own, labels, rows.classes)[present].mean())
             votes += count
     luck = 0.5 / math.sqrt(rows.classes)
-    return ramp(lifts / max(1, votes), luck, 1)
+    return ramp(lifts / votes, luck, 1) if votes else float(not len(rows.source))

@@ -31,6 +31,13 @@ class NeighbourGraph:
     def neighbour_means(self, points: Tensor) -> Tensor:
         return self._matrix @ points / (self._matrix @ torch.ones(len(points), 1)).clamp(min=1e-6)
 
+    def smooth(self, values: Tensor, reach: float) -> Tensor:
+        """(images, any), in and out."""
+        spread = values
+        for _ in range(_ROUNDS):
+            spread = values.lerp(self.neighbour_means(spread), reach)
+        return spread
+
     def propagate(self, probabilities: Tensor, reach: float) -> Tensor:
         """(images, classes), in and out. `reach` is the neighbours' share in each round."""
         spread = probabilities

@@ -56,6 +56,6 @@ def balanced_weights(labels: Tensor) -> Tensor:
 
 def fit_source_and_target(features: Tensor, rows: Rows) -> Linear:
     """S+T, with each class of each domain weighing the same, so the few target labels are not drowned."""
-    known = torch.cat([rows.source, rows.labelled])
+    known = rows.known
     weights = torch.cat([balanced_weights(rows.labels[part]) for part in (rows.source, rows.labelled)])
     return fit_linear(features[known], rows.labels[known], weights, rows.classes, _S_AND_T_PENALTY)

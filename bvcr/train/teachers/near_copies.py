@@ -8,12 +8,17 @@ _NEAR = 0.2
 _SAMPLE = 1000
 
 
-def copy_radius(features: Tensor, classes: Tensor) -> float:
-    """The cosine distance under which two images count as one. `classes` may be guesses."""
+def usual_distance(features: Tensor, classes: Tensor) -> float:
+    """By cosine, between two images of one class. `classes` may be guesses."""
     features, classes = features[:_SAMPLE], classes[:_SAMPLE]
     pairs = (classes[:, None] == classes).triu(diagonal=1)
     distances = (1 - features @ features.T)[pairs]
-    return max(1e-5, _NEAR * float(distances.median())) if len(distances) else 1e-5
+    return float(distances.median()) if len(distances) else 0
+
+
+def copy_radius(features: Tensor, classes: Tensor) -> float:
+    """The cosine distance under which two images count as one."""
+    return max(1e-5, _NEAR * usual_distance(features, classes))
 
 
 def copy_groups(features: Tensor, radius: float) -> Tensor:

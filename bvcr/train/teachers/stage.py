@@ -3,7 +3,7 @@
 import dataclasses
 
 from bvcr.train.data.rows import Rows
-from bvcr.train.prepare import Prepared, model_key
+from bvcr.train.prepared import Prepared, model_key
 from bvcr.train.teachers.guide import guide
 from bvcr.train.teachers.teacher import Teacher
 
@@ -16,11 +16,21 @@ def teach(prepared: Prepared) -> Teacher | None:
         return None
     rows = prepared.taught_rows
     teacher = guide(prepared.teacher_features, prepared.name_features, rows)
-    if prepared.teacher_key == model_key(prepared.settings) or not len(rows.labelled):
+    if prepared.teacher_key == model_key(prepared.settings):
+        return teacher
+
+    def own() -> Teacher:
+        return dataclasses.replace(
+            guide(prepared.features.original[: len(rows.labels)], None, rows), stands_in=True
+        )
+
+    if prepared.memory:  # Its backbone has learnt the labels, so they can no longer judge it.
+        earlier = prepared.memory.run.metrics.get("teacher")
+        return own() if earlier and earlier.get("stands_in") else teacher
+    if not len(rows.labelled) or len(rows.labels[rows.known].unique()) < rows.classes:
         return teacher
     # No backbone suits every domain, and a student is no better than what it is taught.
-    own = guide(prepared.features.original[: len(rows.labels)], None, rows)
-    return dataclasses.replace(own, stands_in=True) if _clearly_better(own, teacher, rows) else teacher
+    return rival if _clearly_better(rival := own(), teacher, rows) else teacher
 
 
 def _clearly_better(first: Teacher, second: Teacher, rows: Rows) -> bool:

@@ -1,5 +1,6 @@
 """All that the later stages know of a teacher."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -19,6 +20,12 @@ class Teacher:
     """(labelled,): 1 for a labelled target image, or its share of 1 among its near-copies."""
     copy_radius: float
     """The cosine distance within which two images are near-copies."""
+    stray_chances: Tensor
+    """(pool,): that an image belongs to no class."""
+    folds: Sequence[Tensor] = ()
+    """The labelled rows, in the parts that were hidden together."""
+    unsteadiness: float | None = None
+    """The share of the pool whose answer changes when one such part is hidden."""
     names_weight: float | None = None
     """From 0 to 1. None if the backbone cannot read the class names."""
     stands_in: bool = False

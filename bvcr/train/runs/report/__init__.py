@@ -10,6 +10,7 @@ from bvcr.train.runs.report.stored import Stored
 _SECTIONS = (
     sections.summary,
     sections.doubted_labels,
+    sections.unknown_groups,
     sections.training,
     sections.reliability,
     sections.classes,
@@ -34,7 +35,8 @@ def ensure_report(run: Run, reporter: Reporter) -> None:
 def write_report(run: Run) -> None:
     found = Stored.read(run)
     plan, images = found.plan, found.metrics["images"]
-    title = " → ".join(" + ".join(x.name for x in side) for side in (plan.data.sources, plan.data.targets))
+    sources = [plan.settings.from_run] if plan.settings.from_run else plan.data.sources
+    title = " → ".join(" + ".join(x.name for x in side) for side in (sources, plan.data.targets) if side)
     facts = (
         f"{plan.settings.method}, recipe {plan.settings.recipe}, on {plan.settings.backbone}. "
         f"{len(plan.classes)} classes; {images['source']} source images, {images['labeled']} labelled "

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from bvcr.folders import NO_CLASS
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import text
 from bvcr.pages import charts, parts
@@ -15,11 +16,11 @@ from bvcr.train.runs.report.tsne import tsne
 _LOSS_CAPTIONS = {"intra_loss": "Intra-CR loss", "inter_loss": "Inter-CR loss"}
 _LEGEND_CLASSES = 40
 _DOUBTS = 12
+_SHOWN_OF_A_GROUP = 6
 
 
 def summary(found: Stored) -> str:
     metrics, estimate = found.metrics, found.metrics["estimate"]
-    changed = (found.answers != found.findings.baseline_answers).float().mean()
     tiles = []
     enough = metrics["images"]["scored"] >= FEWEST_TO_SCORE
     if enough and metrics["accuracy"] is not None and metrics["baseline_accuracy"] is not None:
@@ -38,8 +39,11 @@ def summary(found: Stored) -> str:
         if estimate:
             interval = f"95% interval {estimate['low']:.0f} to {estimate['high']:.0f}"
             tiles.append((f"{estimate['accuracy']:.0f}%", f"estimated accuracy ({interval})"))
+        if worth := metrics.get("gain"):
+            tiles.append((f"{worth['baseline']:.0f}%", "estimated for S+T on the frozen backbone"))
     tiles.append((f"{(found.confidence >= 0.9).float().mean():.0%}", "of answers are at least 90% sure"))
-    tiles.append((f"{changed:.0%}", "of answers differ from S+T's"))
+    if len(baseline := found.findings.baseline_answers):
+        tiles.append((f"{(found.answers != baseline).float().mean():.0%}", "of answers differ from S+T's"))
     verdict += "".join(f"<p>{text(line)}</p>" for line in messages.remarks(metrics))
     if metrics["sample"]:
         verdict += '<p class="note">This is the drawn sample: its figures say nothing about real images.</p>'
@@ -62,9 +66,24 @@ def doubted_labels(found: Stored) -> str:
     return f'<h2>Labels that may be wrong</h2><p class="note">{note}</p>{"<br>".join(rows)}'
 
 
+def unknown_groups(found: Stored) -> str:
+    def row(paths: list[str]) -> str:
+        cards = (parts.card(path, "") for path in paths[:_SHOWN_OF_A_GROUP])
+        return f"<p><b>{len(paths)} images</b></p>{parts.grid(165, *cards)}"
+
+    if not found.unknown_groups:
+        return ""
+    note = (
+        "Those that the model marks in the pool, in groups of like ones: unknown_groups.csv lists them. "
+        f"A large group may be a missing class. Label a few with its name, or as {NO_CLASS}, and train again."
+    )
+    rows = map_ahead(row, found.unknown_groups, len(found.unknown_groups))
+    return f'<h2>Images of no class</h2><p class="note">{note}</p>{"".join(rows)}'
+
+
 def training(found: Stored) -> str:
     if not (history := found.history):
-        return "<h2>Training</h2><p>The pool's clusters are not trusted, so no step was run.</p>"
+        return "<h2>Training</h2><p>The heads were fitted to the teacher, and no step was run.</p>"
     losses = {"loss": "Loss"} | {
         name: _LOSS_CAPTIONS.get(name, name.replace("_", " ").capitalize())
         for name in history
@@ -93,6 +112,7 @@ def classes(found: Stored) -> str:
         columns = {
             title: group_means((answers[found.scored] == truth).numpy(), truth.numpy(), len(names))
             for title, answers in (("Accuracy", found.answers), ("S+T", baseline))
+            if len(answers)
         } | columns
     labels, answered = (
         part.bincount(minlength=len(names)).tolist() for part in (found.labelled, found.answers)

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +30,7 @@ class Stored:
     """The class of each labelled target image."""
     history: dict[str, list[float]]
     doubts: list[dict[str, str]]
+    unknown_groups: list[list[str]]
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -35,9 +38,10 @@ class Stored:
         index = {name: number for number, name in enumerate(plan.classes)}
 
         def labels(file: Path) -> dict[str, int]:
-            return {row["path"]: index[row["label"]] for row in read_table(file)}
+            return {row["path"]: index[row["label"]] for row in read_table(file) if row["label"] in index}
 
         pool, held_out = [row["path"] for row in read_table(run.predictions_file)], labels(run.held_out_file)
+        grouped = read_table(run.unknown_groups_file) if run.unknown_groups_file.exists() else []
         return cls(
             plan,
             run.metrics,
@@ -47,6 +51,7 @@ class Stored:
             labelled=torch.tensor(list(labels(run.labels_file).values()), dtype=torch.long),
             history={name: [float(row[name] or math.nan) for row in steps] for name in next(iter(steps), ())},
             doubts=run.doubts,
+            unknown_groups=[[x["path"] for x in rows] for _, rows in groupby(grouped, itemgetter("group"))],
         )
 
     @property

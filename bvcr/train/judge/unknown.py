@@ -1,0 +1,96 @@
+"""Fitting the score for images of no class, and its threshold. docs/method.md gives the reasons."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bvcr.train.data.rows import Rows
+from bvcr.train.models.unknown import UnknownScore
+from bvcr.train.teachers.near_copies import usual_distance
+from bvcr.train.teachers.shrinkage_lda import class_means
+from bvcr.train.teachers.teacher import Teacher
+
+MARKED = 0.045
+"""The share of new images of the known classes that the threshold aims to mark."""
+_DIRECTIONS, _WHITENING = 128, 0.9
+_IMAGES_FOR_HALF_WHITENING = 30
+_MOST_EXAMPLES = 256
+_MOST_DISTURBED = 0.01
+_MOST_FITTED = 8000
+_MOST_HELD, _FEWEST_HELD = 250, 3
+_DEVIATIONS = 2.0
+_SMALLEST_GROUP, _MOST_GROUPS = 3, 8
+
+
+def fit_unknown(
+    features: Tensor, empty_frames: Tensor, rows: Rows, teacher: Teacher, kept_back: Tensor | None
+) -> UnknownScore | None:
+    """`kept_back` is None for a frozen backbone. Returns None if too few images can set a threshold."""
+    held = rows.pool[: min(_MOST_HELD, len(rows.pool) // 3)] if kept_back is None else kept_back
+    belongs = 1 - teacher.stray_chances[: len(held)]
+    if (belongs >= 0.5).sum() < _FEWEST_HELD:
+        return None
+    rest = rows.pool[len(held) :]
+    is_related = torch.isin(rest, teacher.related)
+    members = torch.cat([rows.labelled, rest[is_related][:_MOST_FITTED]])
+    labels = rows.labels[members].where(
+        rows.labels[members] >= 0, teacher.probabilities[members].argmax(dim=1)
+    )
+    domains = (features[members], labels), (features[rows.source], rows.labels[rows.source])
+    means = [class_means(points, classes, rows.classes) for points, classes in domains]
+    directions, discounts = _discounted_directions(features[members] - means[0][labels])
+    score = UnknownScore(
+        directions=directions,
+        discounts=discounts,
+        centres=torch.cat(
+            [mean[classes.unique()] for mean, (_, classes) in zip(means, domains, strict=True)]
+        ),
+        examples=torch.cat([empty_frames, features[rest[~is_related]]])[:_MOST_EXAMPLES],
+        typical=torch.ones(()),
+        threshold=torch.ones(()),
+    )
+    # Flat colours may be the user's very classes, and the teacher may be wrong about a stray.
+    harmless = score.is_near_example(features[members]).float().mean(dim=0) <= _MOST_DISTURBED
+    far_away = torch.full_like(features[:1], 10)  # The graph needs one example at least.
+    score.examples = torch.cat([features[rows.no_class][:_MOST_EXAMPLES], score.examples[harmless], far_away])
+    distances = score.distance(features[held])
+    score.typical = distances[belongs >= 0.5].median()
+    score.threshold = 1 / (1 + score.typical / _limit(distances, belongs))
+    return score
+
+
+def _discounted_directions(differences: Tensor) -> tuple[Tensor, Tensor]:
+    """Whitening by a shrunk covariance, as its leading directions alone, which keeps a small model small."""
+    count, width = differences.shape
+    variances, directions = (x.flip(-1) for x in torch.linalg.eigh(differences.T @ differences))
+    variances = variances.clamp(min=0) * width / variances.sum().clamp(min=1e-9)
+    kept, strength = min(_DIRECTIONS, width // 2), _WHITENING * count / (count + _IMAGES_FOR_HALF_WHITENING)
+    shrunk = 1 - strength + strength * variances
+    return directions.T[:kept].contiguous(), 1 - (shrunk[kept:].mean() / shrunk[:kept]).sqrt()
+
+
+def _limit(distances: Tensor, weights: Tensor) -> Tensor:
+    """The distance that a new image of a known class passes with a chance of MARKED."""
+    ordered, order = distances.sort(descending=True)
+    beyond = weights[order].cumsum(dim=0) / (weights.sum() + 1)
+    if beyond[0] <= MARKED and weights.sum() * MARKED >= 1:
+        return ordered[beyond <= MARKED][-1]
+    # Too few to show the tail, so it is taken as Student's, on the logarithms.
+    logs = distances[weights >= 0.5].log()
+    quantile = _DEVIATIONS + (_DEVIATIONS**3 + _DEVIATIONS) / (4 * (len(logs) - 1))
+    return (logs.mean() + quantile * logs.std() * math.sqrt(1 + 1 / len(logs))).maximum(logs.max()).exp()
+
+
+def unknown_groups(teacher: Teacher, marked: Tensor) -> list[Tensor]:
+    """Of the `marked` rows, those that are as alike as the images of one class. The largest group first."""
+    related, marked = teacher.related, marked[:_MOST_FITTED]
+    radius = usual_distance(teacher.features[related], teacher.probabilities[related].argmax(dim=1))
+    likeness = teacher.features[marked] @ teacher.features[marked].T
+    near, groups = 1 - likeness <= radius, list[Tensor]()
+    while len(groups) < _MOST_GROUPS and len(marked) and near.sum(dim=1).max() >= _SMALLEST_GROUP:
+        centre = near.sum(dim=1).argmax()
+        inside = near[centre].nonzero()[:, 0]
+        groups.append(marked[inside[likeness[centre, inside].argsort(descending=True, stable=True)]])
+        near[inside], near[:, inside] = False, False
+    return groups
