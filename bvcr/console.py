@@ -1,5 +1,6 @@
 """Messages and progress bars, on standard error."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -11,11 +12,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 Item = TypeVar("Item")
 
 _SECONDS_BETWEEN_LOG_LINES = 15
+_GARBLING = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Spell out the control characters and invalid bytes that a file name can hold."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    """Spell out what would garble a line or reorder it, and the invalid bytes that a file name can hold."""
+    return _GARBLING.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def plain_console(*, stderr: bool, quiet: bool = False) -> Console:

@@ -18,11 +18,16 @@ def text(name: object) -> str:
     return html.escape(printable(str(name))).translate(_TEMPLATE_MARKS)
 
 
+def thumbnail(file: str, size: int) -> bytes:
+    """As a JPEG. Raises ImageError."""
+    Image.fromarray(load_image(file, size, keep_shape=True)).save(encoded := io.BytesIO(), "JPEG", quality=85)
+    return encoded.getvalue()
+
+
 def picture(file: str, size: int) -> str:
     """An image element that holds its own data, so nothing needs serving from the disk."""
     try:
-        pixels = load_image(file, size, keep_shape=True)
+        encoded = base64.b64encode(thumbnail(file, size)).decode()
     except ImageError as error:
         return f'<span class="problem">{text(error)}</span>'
-    Image.fromarray(pixels).save(encoded := io.BytesIO(), "JPEG", quality=85)
-    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}">'
+    return f'<img alt="" src="data:image/jpeg;base64,{encoded}">'

@@ -57,8 +57,8 @@ def model_file(run, tmp_path_factory):
     return export(tmp_path_factory.mktemp("model") / "model.onnx", run, quiet=True).path
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import expect, sync_playwright  # A GPU machine need not have it.
 
     with sync_playwright() as playwright:
@@ -68,10 +68,19 @@ def page():
         if not installed and not Path(playwright.chromium.executable_path).exists():
             assert not os.environ.get("CI"), "CI must install Chromium"
             pytest.skip("no Chromium: install it, or run `playwright install chromium`")
-        browser = playwright.chromium.launch(
+        expect.set_options(timeout=30_000)
+        with playwright.chromium.launch(
             executable_path=installed,
             args=["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"],
-        )
-        expect.set_options(timeout=30_000)
-        yield browser.new_page()
-        browser.close()
+        ) as launched:
+            yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """A script's error fails the test."""
+    errors = []
+    with browser.new_context() as context:
+        context.on("weberror", lambda failure: errors.append(failure.error))
+        yield context.new_page()
+    assert not errors

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -112,6 +113,27 @@ def serving(folder, *flags, **environment):
             yield next(re.search(r"http\S+", line)[0] for line in process.stderr if "Serving" in line)
         finally:
             process.terminate()
+
+
+@contextmanager
+def app_in_a_thread(model="model.onnx", **project):
+    """Starts much sooner than the command, and can be patched. Yields its address."""
+    import uvicorn  # A GPU machine need not have the app.
+
+    from bvcr_app.served import Served
+    from bvcr_app.server import open_app
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        open_app(Served(Path(model), "cpu"), "127.0.0.1", "", **project) as app,
+    ):
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def parse_csv(text):

@@ -151,7 +151,6 @@ def remove(root, *folders):
         (lambda root: None, {"target": "feild"}, "Did you mean 'field'"),
         (lambda root: None, {"source": "field"}, "both a source and the target"),
         (lambda root: None, {"shots": 31}, "30 distinct.*--shots 31. Lower it"),
-        (lambda root: None, {"shots": 30}, "no unlabelled image"),
         (lambda root: None, {"shots": 1, "labeled": "."}, "does not go with --shots"),
         (lambda root: (root / "studio/pink").mkdir(), {}, "pink has no images"),
         (lambda root: (root / "field/green").rename(root / "field/gren"), {}, "Did you mean 'green'"),
@@ -171,3 +170,8 @@ def test_wrong_data_gets_a_message_and_leaves_no_run(own_domains, change, option
 def test_a_near_miss_can_be_confirmed_as_a_new_class(own_domains):
     (own_domains / "field/green").rename(own_domains / "field/greeny")
     assert "greeny" in train_tiny(data=own_domains, new_classes=["greeny"]).plan.classes
+
+
+def test_a_target_that_is_all_labelled_spares_some_to_be_judged_on(domains):
+    images = train_tiny(data=domains, labeled=domains / "field").metrics["images"]
+    assert (images["labeled"], images["pool"]) == (66, 24)

@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-from bvcr.cli.common import Command, config_option, device_option, model_option, once, require_extra
+from bvcr.cli.common import (
+    Command,
+    classes_option,
+    config_option,
+    device_option,
+    from_option,
+    model_option,
+    once,
+    require_extra,
+)
 from bvcr.errors import UsageError
 
 
@@ -18,10 +27,13 @@ from bvcr.errors import UsageError
     "--source",
     metavar="DOMAIN|DIR|CSV",
     multiple=True,
-    help="Labelled images. With --target, turns on labelling.",
+    help="Labelled images, as for bvcr-train.",
 )
 @click.option(
-    "--target", metavar="DOMAIN|DIR", multiple=True, help="The images to label and adapt to. Repeatable."
+    "--target",
+    metavar="DOMAIN|DIR",
+    multiple=True,
+    help="The images to label and adapt to. Turns on labelling. Repeatable.",
 )
 @click.option(
     "--labeled",
@@ -32,11 +44,13 @@ from bvcr.errors import UsageError
     show_default=True,
     help="Where labels are kept.",
 )
+@from_option
+@classes_option
 @config_option
 def main(**options: Any) -> None:
-    """Classify images in the browser. With --source and --target, label them and adapt the model too."""
-    if bool(options["source"]) != bool(options["target"]):
-        raise UsageError("Labelling needs both --source and --target.")
+    """Classify images in the browser. With --target, label them and adapt the model too."""
+    if not options["target"] and any(options[name] for name in ("source", "classes", "from_run")):
+        raise UsageError("Labelling needs a --target.")
     require_extra("app")
     if options["target"]:
         require_extra("train")

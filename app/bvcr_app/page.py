@@ -1,34 +1,60 @@
-"""The page: the model's card, Classify, and with a studio Label and adapt."""
+"""The page's frame, in Gradio. Its regions are filled from our own routes, which outlast a reload."""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import gradio as gr
+from fastapi import FastAPI
 
-from bvcr_app import cards
-from bvcr_app.classify_tab import add_classify_tab
-from bvcr_app.served import Served
+from bvcr_app.web import MAX_UPLOAD_BYTES
 
-if TYPE_CHECKING:
-    from bvcr_app.studio import Studio
-
-_CLEAN_EVERY_SECONDS = 600
-_KEEP_UPLOADS_SECONDS = 3600
+_FRAMES = Path(__file__).with_name("frames")
+_CLEAN_SHOTS = (600, 600)  # Seconds between cleanings, and the age of what goes.
+_HEAD = '<link rel="stylesheet" href="bvcr/page.css">'
 
 
-def build_page(served: Served, studio: "Studio | None", scratch: Path) -> gr.Blocks:
-    cleaning = (_CLEAN_EVERY_SECONDS, _KEEP_UPLOADS_SECONDS)
-    with gr.Blocks(title="bvcr", analytics_enabled=False, delete_cache=cleaning) as page:
-        gr.HTML(f"<h1>{'Adapt and classify' if studio else 'Classify images'}</h1>", padding=False)
-        model_card = gr.HTML(cards.model_card(served.classifier, served.file.name), padding=False)
-        if studio is None:
-            add_classify_tab(served, scratch)
-            return page
-        from bvcr_app.label_tab import add_label_tab  # It brings torch.
+def mount_page(app: FastAPI, scratch: Path, *, labelling: bool) -> None:
+    os.environ["GRADIO_TEMP_DIR"] = str(scratch / "gradio")
+    with gr.Blocks(title="bvcr", analytics_enabled=False, delete_cache=_CLEAN_SHOTS) as page:
+        if labelling:
+            with gr.Tabs():
+                with gr.Tab("Label and adapt", render_children=True):
+                    _frame("label")
+                with gr.Tab("Classify", render_children=True):
+                    _classify()
+        else:
+            gr.HTML("<h1>Classify images</h1>")
+            _classify()
+    gr.mount_gradio_app(
+        app,
+        page,
+        "",
+        max_file_size=MAX_UPLOAD_BYTES,
+        enable_monitoring=False,
+        run_history=False,
+        ssr_mode=False,
+        mcp_server=False,
+        footer_links=[],
+        # Web fonts would call out to another host, and hang without a network.
+        theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+        head=_HEAD,
+    )
 
-        with gr.Tabs():
-            with gr.Tab("Label and adapt"):
-                add_label_tab(page, studio, served, model_card)
-            with gr.Tab("Classify"):
-                add_classify_tab(served, scratch)
-    return page
+
+def _frame(name: str, script: bool = True) -> None:
+    start = f"import(new URL('bvcr/{name}.js', document.baseURI)).then((part) => part.start())"
+    html = (_FRAMES / f"{name}.html").read_text(encoding="utf-8")
+    gr.HTML(html, js_on_load=start if script else None, apply_default_css=False, elem_classes="frame")
+
+
+def _classify() -> None:
+    _frame("upload", script=False)
+    with gr.Accordion("Use the webcam", open=False):
+        camera = gr.Image(
+            sources=["webcam"], type="filepath", image_mode=None, format="png", show_label=False, height=360
+        )
+    announce = (
+        "(shot) => { if (shot) document.dispatchEvent(new CustomEvent('shot', { detail: shot.url })); }"
+    )
+    camera.change(None, camera, js=announce)
+    _frame("classify")

@@ -1,4 +1,4 @@
-"""The model that the app answers with. A round of adapting swaps it while requests go on."""
+"""The model that the app answers with. Training swaps it while requests go on."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,5 +19,5 @@ class Served:
 
     def require(self) -> Classifier:
         if self.classifier is None:
-            raise BvcrError("There is no model yet. Label some images, then press Adapt.")
+            raise BvcrError("There is no model yet. Label some images, then press Train the model.")
         return self.classifier

@@ -1,105 +1,85 @@
 """Serving the page, privately."""
 
-import ipaddress
+import errno
 import os
-import secrets
+import socket
 import tempfile
-import urllib.request
-from collections.abc import Sequence
-from importlib import resources
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-import gradio as gr
-from starlette.middleware import Middleware
+import uvicorn
+from fastapi import FastAPI
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.staticfiles import StaticFiles
 
 from bvcr import BvcrError
 from bvcr.console import Reporter
 from bvcr.errors import UsageError
-from bvcr_app.api import MAX_UPLOAD_BYTES, classify_route
-from bvcr_app.page import build_page
+from bvcr_app.access import PASSWORD_VARIABLE, PasswordGuard, is_loopback
+from bvcr_app.api import classify_route
+from bvcr_app.classifying.batches import Batches
+from bvcr_app.classifying.routes import classifying_routes
+from bvcr_app.page import mount_page
 from bvcr_app.served import Served
+from bvcr_app.web import refusal
 
-PASSWORD_VARIABLE = "BVCR_PASSWORD"
+STATIC = Path(__file__).with_name("static")
+_PORTS = range(7860, 7960)
+_SECONDS_TO_FINISH = 3
 
 
-def serve(
-    *,
-    model: Path,
-    host: str,
-    port: int | None,
-    device: str,
-    source: Sequence[str],
-    target: Sequence[str],
-    labeled: Path,
-    config: str | None,
-) -> None:
+def serve(*, host: str, port: int | None, model: Path, device: str, **project: Any) -> None:
     """Serve until interrupted, then delete the uploads."""
-    password = os.environ.get(PASSWORD_VARIABLE, "")
-    if not password and not _is_loopback(host):
+    password, host = os.environ.get(PASSWORD_VARIABLE, ""), host.strip("[]")
+    if not password and not is_loopback(host):
         raise UsageError(f"Other machines could reach {host}. Set a password in {PASSWORD_VARIABLE} first.")
-    served, studio, guards = Served(model, device), None, []
-    if model.exists() or not target:
-        served.classifier = served.load(model)
-    if target:
-        from bvcr_app.studio import Studio  # It brings torch.
+    served, name = Served(model, device), f"[{host}]" if ":" in host else host
+    with _listen(host, port) as listener, open_app(served, name, password, **project) as app:
+        if served.classifier and served.classifier.fallback:
+            Reporter().say(served.classifier.fallback)
+        what = f"{model} on {served.classifier.device}" if served.classifier else "the labelling page"
+        Reporter().say(f"Serving {what} at http://{name}:{listener.getsockname()[1]}/ (Ctrl-C stops it)")
+        config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
 
-        studio = Studio(served, source, target, labeled, config)
-        if not password:
-            # Else a web page could point its own name at this machine, and read the user's images.
-            guards.append(Middleware(TrustedHostMiddleware, ["localhost", "127.0.0.1", "[::1]", host]))
-    if served.classifier and served.classifier.fallback:
-        Reporter().say(served.classifier.fallback)
-    _reach_directly(host)
-    with tempfile.TemporaryDirectory(prefix="bvcr-app-") as scratch:
-        os.environ["GRADIO_TEMP_DIR"] = scratch
-        page = build_page(served, studio, Path(scratch))
+
+@contextmanager
+def open_app(
+    served: Served, host: str, password: str, *, target: Sequence[str] = (), **project: Any
+) -> Iterator[FastAPI]:
+    """`project` has the other arguments for labelling."""
+    if served.file.exists() or not target:
+        served.classifier = served.load(served.file)
+    with ExitStack() as cleanup:
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bvcr-app-")))
+        app = FastAPI(openapi_url=None, exception_handlers={BvcrError: refusal, OSError: refusal})
+        app.router.routes.append(classify_route(served, scratch))
+        app.include_router(
+            classifying_routes(cleanup.enter_context(closing(Batches(served, scratch))), served)
+        )
+        if target:
+            from bvcr_app.labelling import open_studio  # It brings torch.
+
+            app.include_router(cleanup.enter_context(open_studio(served, target, **project)))
+        if password:
+            app.add_middleware(PasswordGuard, password=password)
+        elif target:  # Else a web page could point its own name at this machine, and read the user's images.
+            app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1", "[::1]", host])
+        app.mount("/bvcr", StaticFiles(directory=STATIC))
+        mount_page(app, scratch, labelling=bool(target))
+        yield app
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    for number in [port] if port else _PORTS:
         try:
-            _, url, _ = page.launch(
-                server_name=host,
-                server_port=port,
-                auth=(lambda _, typed: secrets.compare_digest(typed.encode(), password.encode()))
-                if password
-                else None,
-                share=False,
-                quiet=True,
-                prevent_thread_lock=True,
-                max_file_size=MAX_UPLOAD_BYTES,
-                enable_monitoring=False,
-                run_history=False,
-                ssr_mode=False,
-                mcp_server=False,
-                footer_links=[],
-                # Web fonts would call out to another host, and hang without a network.
-                theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-                css=_asset("page.css"),
-                head=f"<script>{_asset('page.js')}</script>",
-                app_kwargs={
-                    "routes": [classify_route(served, Path(scratch), password)],
-                    "middleware": guards,
-                },
+            return socket.create_server(
+                (host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET
             )
         except OSError as error:
-            raise BvcrError(f"Cannot listen on {host}, port {port or 7860}. Try another --port.") from error
-        what = f"{model} on {served.classifier.device}" if served.classifier else "the labelling page"
-        Reporter().say(f"Serving {what} at {url} (Ctrl-C stops it)")
-        page.block_thread()
-
-
-def _reach_directly(host: str) -> None:
-    """Gradio calls its own server as it starts, which must not go through a proxy."""
-    earlier = urllib.request.getproxies_environment().get("no", "")
-    if earlier.strip() != "*":
-        hosts = [earlier, "localhost", "127.0.0.1", host.strip("[]")]
-        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, hosts))
-
-
-def _asset(name: str) -> str:
-    return resources.files("bvcr_app").joinpath(name).read_text()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
+            if port or error.errno != errno.EADDRINUSE:
+                raise BvcrError(f"Cannot listen on {host}, port {number}: {error.strerror}.") from error
+    raise BvcrError(f"Ports {_PORTS[0]} to {_PORTS[-1]} are in use. Choose another with --port.")

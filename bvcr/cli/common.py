@@ -47,6 +47,14 @@ new_class_option = click.option(
     callback=lambda _context, _option, names: names or None,
     help="Take NAME as a class, though it looks like a mistake. Repeatable.",
 )
+from_option = click.option(
+    "--from",
+    "from_run",
+    metavar="RUN",
+    multiple=True,
+    callback=once,
+    help="Go on from a finished run, whose source is then not needed.",
+)
 classes_option = click.option(
     "--classes",
     metavar="A,B,C|FILE.txt",

@@ -9,6 +9,7 @@ from bvcr.cli.common import (
     classes_option,
     config_option,
     device_option,
+    from_option,
     model_size_option,
     new_class_option,
     once,
@@ -47,14 +48,7 @@ from bvcr.train.config.methods import METHODS
     multiple=True,
     help="Labelled target images: class folders, or a CSV of path,label. Repeatable.",
 )
-@click.option(
-    "--from",
-    "from_run",
-    metavar="RUN",
-    multiple=True,
-    callback=once,
-    help="Go on from a finished run, whose source is then not needed.",
-)
+@from_option
 @classes_option
 @new_class_option
 @click.option(

@@ -46,7 +46,13 @@ class _Record(NamedTuple):
 class LabelSheet:
     """Keeps the file's bytes and parses them on each use, so that memory does not grow with its rows."""
 
-    def __init__(self, file: Path, targets: Sequence[Path] = (), *, is_source: bool = False) -> None:
+    def __init__(
+        self, file: Path, targets: Sequence[Path] = (), *, is_source: bool = False, lenient: bool = False
+    ) -> None:
+        """If `lenient`, `images` and `save` pass over a labelled row whose image is not found."""
+        self._lenient = lenient
+        self.not_found: dict[int, str] = {}
+        """Why, by the line of each such row."""
         if file.exists() and file.stat().st_size > MAX_BYTES:
             raise BvcrError(
                 f"{file} is larger than the limit of {MAX_BYTES // 1024**2} MiB for a label file."
@@ -89,6 +95,10 @@ class LabelSheet:
             if not found.get(path, {}).get("label"):
                 found[path] = cells
         return found
+
+    def column(self, name: str) -> list[str]:
+        """Of every row, whether or not its image exists."""
+        return [cells.get(name, "") for _, cells in self._records()]
 
     def require_label_column(self) -> None:
         if self._columns.label is None:
@@ -201,9 +211,11 @@ class LabelSheet:
                     os.path.realpath(self._finder.find(record.cells["path"], self._where(record.line))),
                     record,
                 )
-            except BvcrError:
+            except BvcrError as error:
                 if record.cells["label"]:
-                    raise
+                    if not self._lenient:
+                        raise
+                    self.not_found[record.line] = str(error)
 
 
 def _same_label(first: str, second: str) -> bool:

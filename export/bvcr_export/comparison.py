@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bvcr import BvcrError, Classifier
 from bvcr.errors import ImageError
@@ -15,6 +14,7 @@ from bvcr.images import Pixels, load_image
 from bvcr.intervals import Z_ONE_SIDED_95
 from bvcr.parallel import core_count, map_ahead
 from bvcr.results import read_table
+from bvcr.runtime import Outputs
 from bvcr.train import Run
 
 CALIBRATION_IMAGES = 64
@@ -35,6 +35,8 @@ class Comparison:
     rates: tuple[float, float]
     """Images a second: fp32's, then the smaller model's."""
     megabytes: tuple[float, float]
+    unknown_shift: float = 0
+    """How far rounding raises the score for no class, among the images nearest to its threshold."""
 
     @property
     def clearly_worse(self) -> bool:
@@ -69,27 +71,32 @@ def target_images(run: Run) -> tuple[Pixels, Pixels]:
 
 
 def compare(full: Path, reduced: Path, images: Pixels, device: str) -> Comparison:
-    exact, full_rate, _ = _run(full, images, device)
-    rough, rate, device = _run(reduced, images, device)
+    original, smaller = Classifier(full, device=device), Classifier(reduced, device=device)
+    (exact, _, *exact_scores), full_rate = _run(original, images)
+    (rough, _, *rough_scores), rate = _run(smaller, images)
+    shift = 0.0
+    if (threshold := original.card.unknown_above) is not None:
+        nearest = np.abs(exact_scores[0] - threshold).argsort()[: max(1, len(images) // 10)]
+        shift = float(np.median((rough_scores[0] - exact_scores[0])[nearest]))
     chances = np.take_along_axis(exact, rough.argmax(axis=1)[:, None], axis=1)[:, 0]
     losses = 100 * (exact.max(axis=1) - chances)
     return Comparison(
         images=len(images),
-        device=device,
+        device=smaller.device,
         agreement=100 * float((exact.argmax(axis=1) == rough.argmax(axis=1)).mean()),
         expected_loss=float(losses.mean()),
         loss_error=float(losses.std() / np.sqrt(len(losses))),
         rates=(full_rate, rate),
         megabytes=(os.path.getsize(full) / 1e6, os.path.getsize(reduced) / 1e6),
+        unknown_shift=shift,
     )
 
 
-def _run(file: Path, images: Pixels, device: str) -> tuple[NDArray[np.float32], float, str]:
-    classifier = Classifier(file, device=device)
+def _run(classifier: Classifier, images: Pixels) -> tuple[Outputs, float]:
     batches = [
         images[start:][: classifier.batch_size] for start in range(0, len(images), classifier.batch_size)
     ]
     classifier.probabilities(batches[0])  # The first run pays for setting up.
     start = time.perf_counter()
-    probabilities = np.concatenate(list(map_ahead(classifier.probabilities, batches, 2 * core_count())))
-    return probabilities, len(images) / (time.perf_counter() - start), classifier.device
+    parts = zip(*map_ahead(classifier.outputs, batches, 2 * core_count()), strict=True)
+    return list(map(np.concatenate, parts)), len(images) / (time.perf_counter() - start)

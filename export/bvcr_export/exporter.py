@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -83,9 +83,11 @@ def export(
                 if precision == "int8"
                 else to_onnx(halved(model), images, backbone)
             )
-            comparison = _replace_unless_worse(
-                draft, with_card(graph, _card(run, model, precision), seen), check, precision
-            )
+            card = _card(run, model, precision)
+            comparison = _refuse_if_worse(draft, with_card(graph, card, seen), check, precision)
+            if card.unknown_above is not None:
+                card = replace(card, unknown_above=card.unknown_above + comparison.unknown_shift)
+            draft.write_bytes(with_card(graph, card, seen))
     reporter.say(
         f"Wrote {path}: {comparison}"
         if comparison
@@ -95,7 +97,7 @@ def export(
     return Exported(path, run, difference, comparison)
 
 
-def _replace_unless_worse(full: Path, content: bytes, images: Pixels, precision: str) -> Comparison:
+def _refuse_if_worse(full: Path, content: bytes, images: Pixels, precision: str) -> Comparison:
     worse = f"{precision} is clearly worse for this model, and was not written"
     with tempfile.TemporaryDirectory() as scratch:
         (reduced := Path(scratch, f"{precision}.onnx")).write_bytes(content)
@@ -106,7 +108,6 @@ def _replace_unless_worse(full: Path, content: bytes, images: Pixels, precision:
             raise BvcrError(f"{worse}: its answers are not numbers.") from error
     if comparison.clearly_worse:
         raise BvcrError(f"{worse}: {comparison}")
-    full.write_bytes(content)
     return comparison
 
 

@@ -1,12 +1,14 @@
 """Splitting the readable files into what training sees and what only scoring sees."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bvcr.errors import BvcrError
 from bvcr.train.data.listing import Listing
+
+_ONE_SPARED_IN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,10 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
 
     pool = by_content(path for path in target if path not in labelled and path not in validation)
     if not pool:
-        raise BvcrError("The target has no unlabelled image to adapt to. Add images, or label fewer.")
+        target = dict(_spare_labels(labelled, by_content(labelled)))
+        pool, labelled = list(target), {path: name for path, name in labelled.items() if path not in target}
+    if not pool:
+        raise BvcrError("The target has no unlabelled image to adapt to, and too few labels to spare any.")
     index = {name: number for number, name in enumerate(classes)}
     no_class = by_content(path for path in listing.no_class if path in digests)
     seen = {digests[path] for path in [*source, *labelled, *validation, *no_class]}
@@ -76,6 +81,15 @@ def split(listing: Listing, digests: Mapping[str, str], seed: int) -> tuple[Task
         },
     )
     return task, held_out
+
+
+def _spare_labels(labelled: Mapping[str, str], order: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Where every image is labelled, some of each class become the pool, to judge the model on."""
+    counts: Counter[str] = Counter()
+    for path in order:
+        counts[labelled[path]] += 1
+        if counts[labelled[path]] % _ONE_SPARED_IN == 2:
+            yield path, labelled[path]
 
 
 def in_two_classes(listing: Listing, digests: Mapping[str, str]) -> list[dict[str, str]]:

@@ -13,8 +13,9 @@ from bvcr.train.teachers.teacher import Teacher
 
 MARKED = 0.045
 """The share of new images of the known classes that the threshold aims to mark."""
-_DIRECTIONS, _WHITENING = 128, 0.9
-_IMAGES_FOR_HALF_WHITENING = 30
+_DIRECTIONS = 320
+_SHRINKAGE_IMAGES = 30
+_SOURCE_SHARE = 0.2
 _MOST_EXAMPLES = 256
 _MOST_DISTURBED = 0.01
 _MOST_FITTED = 8000
@@ -39,8 +40,14 @@ def fit_unknown(
     )
     domains = (features[members], labels), (features[rows.source], rows.labels[rows.source])
     means = [class_means(points, classes, rows.classes) for points, classes in domains]
-    directions, discounts = _discounted_directions(features[members] - means[0][labels])
+    in_target, in_source = (
+        points - mean[classes] for mean, (points, classes) in zip(means, domains, strict=True)
+    )
+    directions, discounts = _discounted_directions(
+        torch.cat([in_target, in_source[: int(_SOURCE_SHARE * len(in_target))]])
+    )
     score = UnknownScore(
+        origin=features[members].mean(dim=0),
         directions=directions,
         discounts=discounts,
         centres=torch.cat(
@@ -65,8 +72,8 @@ def _discounted_directions(differences: Tensor) -> tuple[Tensor, Tensor]:
     count, width = differences.shape
     variances, directions = (x.flip(-1) for x in torch.linalg.eigh(differences.T @ differences))
     variances = variances.clamp(min=0) * width / variances.sum().clamp(min=1e-9)
-    kept, strength = min(_DIRECTIONS, width // 2), _WHITENING * count / (count + _IMAGES_FOR_HALF_WHITENING)
-    shrunk = 1 - strength + strength * variances
+    kept, shrinkage = min(_DIRECTIONS, width * 5 // 6), (_SHRINKAGE_IMAGES / (count + _SHRINKAGE_IMAGES)) ** 2
+    shrunk = shrinkage + (1 - shrinkage) * variances
     return directions.T[:kept].contiguous(), 1 - (shrunk[kept:].mean() / shrunk[:kept]).sqrt()
 
 

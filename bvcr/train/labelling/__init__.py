@@ -1,28 +1,21 @@
 """Suggesting which target images to label next."""
 
 import dataclasses
-import os
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from bvcr.classifier import Prediction, rank_classes
+from bvcr.classifier import Prediction
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.files import StrPath
 from bvcr.labels.label_file import LabelSheet
-from bvcr.train.accel.devices import choose_device, explained_out_of_memory, own_torch_state
+from bvcr.train.accel.devices import choose_device
 from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPaths, resolve_request
-from bvcr.train.labelling.choosing import choose
-from bvcr.train.prepare import prepare
-from bvcr.train.prepared import teacher_key
+from bvcr.train.labelling.survey import take_survey
 from bvcr.train.runs.folder import Run
-from bvcr.train.teachers.guide import guide
 
 GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
 
@@ -68,32 +61,21 @@ def suggest(
     else:
         run = run if isinstance(run, Run) else Run(Path(run))
         request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
-    frozen = _teacher_alone(resolve_settings(choices, "cpu"))
+    chosen = resolve_settings(choices, "cpu")
 
     sheet = LabelSheet(output, request.targets)
     sheet.require_label_column()
     own_labels = sheet.labels()
     labels = (_labels_of(run) if run else {}) | own_labels
-    chosen_device = choose_device(device, reporter)
-    with explained_out_of_memory(), own_torch_state(chosen_device):
-        picks = _pick(request, frozen, labels, set(sheet.images()), count, chosen_device, reporter)
+    survey = take_survey(request, chosen, labels, choose_device(device, reporter), reporter)
+    if not (picks := survey.picks(count or DEFAULT_SHOTS * len(survey.task.classes), sheet.images())):
+        raise BvcrError("Every target image is listed already.")
     # Opened again, since the user may have saved more labels in the meantime.
-    LabelSheet(output, request.targets).save({str(pick.path): _cells(pick) for pick in picks})
-    reporter.say(_next_steps(len(picks), output, request, frozen))
+    LabelSheet(output, request.targets).save({str(pick.path): guess_cells(pick) for pick in picks})
+    reporter.say(_next_steps(len(picks), output, request, chosen))
     if run and (apart := len(labels) - len(own_labels)):
         reporter.say(f"{output} lacks {apart} of the labels in {run.labels_file}. Give both as --labeled.")
     return picks
-
-
-def _teacher_alone(given: Settings) -> Settings:
-    """The settings that run only the teacher's backbone, over the whole pool."""
-    kept = {
-        name: getattr(given, name)
-        for name in ("new_classes", "classes", "from_run", "seed", "source_per_class")
-    }
-    return resolve_settings(
-        {"recipe": "fast", "teacher": "self", **teacher_key(given)._asdict(), **kept}, "cpu"
-    )
 
 
 def _labels_of(run: Run) -> dict[str, str]:
@@ -101,41 +83,7 @@ def _labels_of(run: Run) -> dict[str, str]:
     return LabelSheet(run.labels_file).labels()
 
 
-def _pick(
-    request: DataRequest,
-    settings: Settings,
-    labels: Mapping[str, str],
-    listed: set[str],
-    count: int | None,
-    device: torch.device,
-    reporter: Reporter,
-) -> list[Prediction]:
-    request = dataclasses.replace(request, shots=0, labeled=())
-    with prepare(request, settings, device, reporter, labels=labels) as (prepared, _):
-        task, digests, features = prepared.task, prepared.bank.store.digests, prepared.teacher_features
-        teacher = guide(features, prepared.name_features, prepared.rows)
-
-    # No image is offered twice, under any name.
-    taken = {digests[path] for path in [*task.labelled, *task.no_class]}
-    taken |= {digests[path] for path in task.pool if os.path.realpath(path) in listed}
-    open_positions = {
-        digests[path]: position for position, path in enumerate(task.pool) if digests[path] not in taken
-    }
-    if not open_positions:
-        raise BvcrError("Every target image is listed already.")
-    count = min(count or DEFAULT_SHOTS * len(task.classes), len(open_positions))
-    positions = choose(features, prepared.rows, teacher, list(open_positions.values()), count, settings.seed)
-    probabilities = teacher.probabilities[prepared.rows.pool]
-    return [
-        Prediction(
-            task.pool[position],
-            rank_classes(probabilities[position].numpy(), task.classes, len(GUESS_COLUMNS)),
-        )
-        for position in positions
-    ]
-
-
-def _cells(pick: Prediction) -> dict[str, str]:
+def guess_cells(pick: Prediction) -> dict[str, str]:
     guesses = dict(zip(GUESS_COLUMNS, (name for name, _ in pick.top), strict=False))
     return {"guess": guesses.pop("guess"), "confidence": f"{pick.confidence:.2f}", **guesses}
 

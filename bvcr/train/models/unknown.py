@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_FLOOR = 1e-3  # Of a squared distance. Under it, rounding would decide.
-_EXAMPLE_REACH = 1.2
+_FLOOR = 1e-6  # Of a squared distance. Under it, rounding would decide.
 
 
 class UnknownScore(nn.Module):
     """From features, (batch, width), to a score from 0 to 1, which is a half for a typical image."""
 
+    origin: Tensor
     directions: Tensor
     """(any, width): those in which the images of one class differ most."""
     discounts: Tensor
@@ -24,7 +24,7 @@ class UnknownScore(nn.Module):
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
-        for name in ("directions", "discounts", "centres", "examples", "typical", "threshold"):
+        for name in ("origin", "directions", "discounts", "centres", "examples", "typical", "threshold"):
             self.register_buffer(name, tensors[name])
 
     def forward(self, features: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class UnknownScore(nn.Module):
     def distance(self, features: Tensor) -> Tensor:
         """To the nearest class, and more for an image that is nearer to an example of no class."""
         to_class, to_examples = self._distances(features)
-        return to_class * (_EXAMPLE_REACH * to_class / to_examples.amin(dim=1)).clamp(min=1)
+        return to_class * (to_class / to_examples.amin(dim=1)).clamp(min=1) ** 2
 
     def is_near_example(self, features: Tensor) -> Tensor:
         """(batch, examples)"""
@@ -47,6 +47,7 @@ class UnknownScore(nn.Module):
         return to_centres.amin(dim=1), to_examples
 
     def _whitened(self, points: Tensor) -> Tensor:
+        points = points - self.origin
         return points - F.linear(F.linear(points, self.directions) * self.discounts, self.directions.T)
 
 

@@ -49,7 +49,7 @@ def place_order(
     if earlier is None:
         if folder:
             Run(folder).require_empty()
-        settings = resolve_settings(_with_inherited(choices), device)
+        settings = new_settings(choices, device)
         for name, reason in unused_settings(settings).items():
             serves_both = name == "teacher_weights" and settings.teacher_weights == settings.weights
             if name in choices and not serves_both:
@@ -66,6 +66,10 @@ def place_order(
             f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
         )
     return Order(plan.data, plan.settings, folder, earlier, remember, already_done=earlier.finished)
+
+
+def new_settings(choices: Mapping[str, Any], device: str) -> Settings:
+    return resolve_settings(_with_inherited(choices), device)
 
 
 def _with_inherited(choices: Mapping[str, Any]) -> Mapping[str, Any]:

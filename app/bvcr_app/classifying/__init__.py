@@ -1,0 +1,1 @@
+"""Classify: give images, see the answers, filter them, download them."""

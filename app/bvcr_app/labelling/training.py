@@ -1,0 +1,74 @@
+"""From the labels so far to a served model, and the answers for the whole target."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bvcr import Classifier
+from bvcr.files import replacing
+from bvcr.folders import find_images
+from bvcr.results import Columns, read_table, write_rows, write_table
+from bvcr.train import Run, train
+from bvcr.train.data.request import DataRequest
+from bvcr_app.labelling.jobs import Job
+from bvcr_app.served import Served
+from bvcr_export import export
+
+ANSWERS = "answers.csv"
+
+
+def train_and_serve(
+    request: DataRequest,
+    labels: Mapping[str, str],
+    choices: Mapping[str, Any],
+    served: Served,
+    job: Job,
+    *,
+    keep: bool,
+) -> Run:
+    """With `keep`, the model file that is replaced is kept in the run's folder."""
+    folder = Run.create(None, request.target.name).path
+    # Labelling goes on meanwhile, and a run can be resumed only on the labels that it began with.
+    frozen_labels = folder.with_name(f"{folder.name}.csv")
+    try:
+        write_table(frozen_labels, ("path", "label"), labels.items())
+        run = train(
+            source=request.sources,
+            target=request.targets,
+            labeled=frozen_labels if labels else None,
+            shots=None if labels else 0,
+            out=folder,
+            device=served.device,
+            reporter=job,
+            **choices,
+        )
+    except BaseException:
+        shutil.rmtree(folder)
+        frozen_labels.unlink(missing_ok=True)
+        raise
+    job.stage("Exporting the model…")
+    classifier = served.load(exported := export(folder / "model.onnx", run, quiet=True).path)
+    _write_answers(run, request, classifier, job)
+    if keep and served.file.exists():
+        shutil.copyfile(served.file, folder / "replaced.onnx")
+    with replacing(served.file) as draft:
+        shutil.move(exported, draft)
+    served.classifier = classifier
+    return run
+
+
+def _write_answers(run: Run, request: DataRequest, classifier: Classifier, job: Job) -> None:
+    """The run has classified the pool, which leaves the labelled images and any that cannot be read."""
+    rows: dict[str, Mapping[str, Any]] = {row["path"]: row for row in read_table(run.predictions_file)}
+    names = {x: os.path.relpath(x, folder.parent) for folder in request.targets for x in find_images(folder)}
+    rest, columns = [path for path in names if path not in rows], Columns()
+    for answer in job.track(classifier.stream(rest, top_k=1), "Classifying the labelled images", len(rest)):
+        rows[str(answer.path)] = columns.row(answer)
+    table = ({**rows[path], "path": name}.values() for path, name in names.items())
+    # Without the byte-order mark, Excel does not read UTF-8.
+    with Path(run.path, ANSWERS).open(
+        "w", encoding="utf-8-sig", errors="surrogateescape", newline=""
+    ) as stream:
+        write_rows([columns.names(), *table], stream)
