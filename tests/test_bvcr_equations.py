@@ -133,7 +133,13 @@ def test_alignment_follows_the_source_prior_and_each_models_own_mean():
 
 def test_the_teacher_is_averaged_into_the_pseudo_labels():
     teacher = Teacher(
-        torch.empty(10, 0), torch.tensor([[1.0, 0.0]]).repeat(10, 1), ROWS.pool, 1, torch.ones(2), 0
+        torch.empty(10, 0),
+        torch.tensor([[1.0, 0.0]]).repeat(10, 1),
+        ROWS.pool,
+        1,
+        torch.ones(2),
+        0,
+        torch.zeros(0),
     )
     # It contradicts the source model on the first image, and lifts the second from 0.86 to 0.93.
     assert losses(method(teacher), epoch=2)[1] == pytest.approx(cross_entropy(TARGET_GAIN * -0.6, 0) / 3)

@@ -181,7 +181,7 @@ def test_a_doubtful_word_is_a_class_where_the_source_or_the_user_says_so():
 @pytest.mark.parametrize(
     ("folders", "labels", "cause"),
     [
-        (PETS, ["0", "1", "2"], "That is a number, but the source's classes are cat, dog, guitar"),
+        (PETS, ["0", "1", "2"], "That is a number, but the classes are cat, dog, guitar"),
         (PETS, ["cat", "1"], "That is a number"),
         (["0", "1", "2"], ["1", "2", "3"], "off by one"),
         (["0", "1", "2"], ["cat", "dog"], "None of its names is known"),

@@ -207,7 +207,7 @@ def test_a_signal_to_stop_leaves_no_draft(domains, number):
     ("metadata", "message"),
     [
         ({}, "not one that bvcr-export wrote"),
-        ({"bvcr": '{"format_version": 2}'}, "version 2"),
+        ({"bvcr": '{"format_version": 3}'}, "version 3"),
         ({"bvcr": "["}, "damaged"),
         ({"bvcr": '{"format_version": 1, "classes": "abc", "image_size": 32, "provenance": {}}'}, "damaged"),
     ],

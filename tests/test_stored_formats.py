@@ -93,9 +93,10 @@ def test_a_version_3_tune_run_keeps_its_frozen_trunk_and_its_own_settings():
 
 def test_a_model_from_0_1_has_one_output(domains, model_file):
     model = onnx.load(model_file)
-    del model.graph.output[1]
+    del model.graph.output[1:]
     card = json.loads(model.metadata_props[0].value)
-    del card["provenance"]["branches"], card["provenance"]["precision"]
+    del card["provenance"]["branches"], card["provenance"]["precision"], card["unknown_above"]
+    card["format_version"] = 1
     model.metadata_props[0].value = json.dumps(card)
     onnx.save(model, "old.onnx")
     old, new = (

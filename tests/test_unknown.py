@@ -32,11 +32,11 @@ def draw(labels, seed):
     return F.normalize(CENTRES[labels] + 0.05 * noise, dim=1)
 
 
-def fitted(pool, no_class=None):
+def fitted(pool, no_class=None, seed=3):
     """The classes past CLASSES have no name."""
     no_class = torch.zeros(0, WIDTH) if no_class is None else no_class
     source, shots = torch.arange(CLASSES).repeat(10), torch.arange(CLASSES).repeat(3)
-    features = torch.cat([draw(source, 1), draw(shots, 2), no_class, draw(pool, 3)])
+    features = torch.cat([draw(source, 1), draw(shots, 2), no_class, draw(pool, seed)])
     parts = torch.arange(len(features)).split([len(source), len(shots), len(no_class), len(pool)])
     labels = torch.cat([source, shots, torch.full((len(no_class) + len(pool),), -1)])
     rows = Rows(parts[0], parts[1], parts[3], labels, CLASSES, no_class=parts[2])
@@ -55,8 +55,12 @@ def test_other_classes_are_marked_and_not_learnt_from_whether_or_not_the_pool_ha
     learnt = torch.isin(rows.pool, teacher.related)
     assert not learnt[pool >= CLASSES].any()
     assert learnt[pool < CLASSES].float().mean() > 0.97
-    assert 0.01 < marked(score, draw(torch.arange(3000) % CLASSES, 4)) < 0.07
     assert marked(score, draw(torch.arange(200) % 2 + CLASSES, 5)) == 1
+
+
+def test_a_twentieth_of_known_images_is_marked():
+    scores = [fitted(torch.arange(600) % CLASSES, seed=seed)[2] for seed in range(10, 20)]
+    assert 0.035 < np.mean([marked(score, draw(torch.arange(3000) % CLASSES, 4)) for score in scores]) < 0.065
 
 
 def test_each_missing_class_is_a_group():
@@ -90,7 +94,8 @@ def test_labels_of_no_class_sharpen_the_score():
     pool = torch.arange(600) % CLASSES
     without, taught = fitted(pool)[2], fitted(pool, lookalikes(5, 6))[2]
     assert marked(taught, lookalikes(300, 7)) > marked(without, lookalikes(300, 7)) + 0.3
-    assert marked(taught, draw(torch.arange(3000) % CLASSES, 4)) < 0.07
+    known = draw(torch.arange(3000) % CLASSES, 4)
+    assert marked(taught, known) < marked(without, known) + 0.01
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from bvcr.train.teachers.near_copies import usual_distance
 from bvcr.train.teachers.shrinkage_lda import class_means
 from bvcr.train.teachers.teacher import Teacher
 
-MARKED = 0.045
+MARKED = 0.05
 """The share of new images of the known classes that the threshold aims to mark."""
 _DIRECTIONS = 320
 _SHRINKAGE_IMAGES = 30
