@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from bvcr.errors import BvcrError, ImageError, NotFiniteError, UsageError
-from bvcr.folders import find_images
-from bvcr.images import ImageSource, Pixels, load_image
+from bvcr.errors import BvcrError, NotFiniteError, UsageError
+from bvcr.images import ImageSource, Pixels
+from bvcr.images.many import Decoded, decode, decode_all
+from bvcr.images.sources import Channels, Given, expand
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, ModelCard
-from bvcr.parallel import core_count, map_ahead
+from bvcr.parallel import map_ahead, worker_count
 from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
 from bvcr.seen_images import SeenImages
 
@@ -25,7 +25,6 @@ UNCERTAIN_BELOW = 0.7
 
 Verdict = Literal["sure", "uncertain", "unknown"]
 
-_MOST_WORKERS = 16
 _LARGEST_SMALL_IMAGE = 160
 _CUDA_BATCH_SIZE = 64
 
@@ -94,7 +93,7 @@ class Classifier:
     ) -> None:
         if any(count is not None and count < 1 for count in (batch_size, workers)):
             raise UsageError("batch_size and workers must be at least 1.")
-        cores = min(core_count(), _MOST_WORKERS)
+        cores = worker_count()
         self._workers = min(workers or cores, cores)
         self._model, threads = model, cores - self._workers + 1
         session, problem = open_session(Path(model), device, threads)
@@ -132,15 +131,27 @@ class Classifier:
         """The files that it was trained on, if the model records them."""
         return SeenImages.decode(self._seen) if self._seen else None
 
-    def predict(self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 5) -> list[Prediction]:
-        """One prediction for each file, PIL image, and image below a folder, in order."""
-        return list(self.stream(images, top_k=top_k))
+    def predict(
+        self, images: Given | Iterable[Given], *, top_k: int = 5, channels: Channels | None = None
+    ) -> list[Prediction]:
+        """One prediction for each image, in order: files, folders, bytes, open files, PIL images and arrays.
 
-    def stream(self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 5) -> Iterator[Prediction]:
+        An array in colour needs its `channels`: "rgb", or "bgr" for OpenCV's.
+        """
+        return list(self.stream(images, top_k=top_k, channels=channels))
+
+    def predict_batch(self, images: Sequence[ImageSource], top_k: int) -> list[Prediction]:
+        """In one run of the graph, and on the caller's thread."""
+        return self._classify([(None, decode(image, self.card.image_size)) for image in images], top_k)
+
+    def stream(
+        self, images: Given | Iterable[Given], *, top_k: int = 5, channels: Channels | None = None
+    ) -> Iterator[Prediction]:
         """Like `predict`, but yields each answer as it is ready, in flat memory."""
         if top_k < 1:
             raise UsageError("top_k must be at least 1.")
-        decoded = map_ahead(self._decode, _expand(images), ahead=max(2 * self.batch_size, 2 * self._workers))
+        ahead = 2 * max(self.batch_size, self._workers)
+        decoded = decode_all(expand(images, channels), self.card.image_size, ahead)
         batches = iter(lambda: list(itertools.islice(decoded, self.batch_size)), [])
         classify = functools.partial(self._classify, top_k=top_k)
         for answers in map_ahead(classify, batches, ahead=self._workers + 1, threads=self._workers):
@@ -163,7 +174,7 @@ class Classifier:
             )
         return outputs
 
-    def _classify(self, batch: list[tuple[str | None, Pixels | str]], top_k: int) -> list[Prediction]:
+    def _classify(self, batch: list[Decoded], top_k: int) -> list[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
         rows = zip(*self.outputs(np.stack(readable)), strict=True) if readable else iter(())
         return [
@@ -193,21 +204,3 @@ class Classifier:
             unknown=None if score is None or limit is None else score > limit,
             unknown_score=score,
         )
-
-    def _decode(self, source: ImageSource) -> tuple[str | None, Pixels | str]:
-        """The path, and the pixels or the reason that there are none."""
-        path = None if isinstance(source, Image.Image) else os.fspath(source)
-        try:
-            return path, load_image(source, self.card.image_size)
-        except ImageError as error:
-            return path, str(error)
-
-
-def _expand(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
-    for source in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
-        if isinstance(source, Image.Image):
-            yield source
-        elif isinstance(source, str | os.PathLike):
-            yield from find_images(source)
-        else:
-            raise UsageError(f"Expected paths or PIL images, not {type(source).__name__}.")

@@ -9,17 +9,24 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_WORKERS = 16
+
 
 def core_count() -> int:
     """The cores that this process may use, which a container can set below the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def worker_count() -> int:
+    """Past this many, more only cost memory."""
+    return min(core_count(), _MOST_WORKERS)
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int | None = None
 ) -> Generator[Result, None, None]:
     """Like `map`, on threads, and at most `ahead` items before the consumer."""
-    pool = ThreadPoolExecutor(threads or min(core_count(), 16))
+    pool = ThreadPoolExecutor(threads or worker_count())
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

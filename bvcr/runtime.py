@@ -20,6 +20,7 @@ Outputs = list[NDArray[np.float32]]
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
+_SMALL_BATCHES = (1, 8)
 CUDA_NEEDS = "It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]')."
 
 
@@ -52,30 +53,42 @@ def device_of(session: ort.InferenceSession) -> str:
 
 
 class BoundSession:
-    """Runs on CUDA through one input buffer. Batches are padded to its size, as each new shape is slow."""
+    """Runs on CUDA through fixed buffers. Each new shape is slow, so batches are padded to a few sizes."""
 
-    def __init__(self, session: ort.InferenceSession, batch_size: int, image_size: int) -> None:
-        self._session, self._lock = session, threading.Lock()
-        self._staged = np.zeros((batch_size, image_size, image_size, 3), np.uint8)
-        self._input = ort.OrtValue.ortvalue_from_numpy(self._staged, "cuda")
-        self._binding = session.io_binding()
-        self._binding.bind_ortvalue_input(INPUT_NAME, self._input)
-        for output in session.get_outputs():
-            self._binding.bind_output(output.name, "cuda")
-        self._run(self._staged)  # cuDNN loads, and memory is claimed, only at the first batch.
+    def __init__(
+        self, session: ort.InferenceSession, batch_size: int, image_size: int, device: str = "cuda"
+    ) -> None:
+        sizes = sorted({min(size, batch_size) for size in (*_SMALL_BATCHES, batch_size)})
+        self._buffers = [_Buffer(session, (size, image_size, image_size, 3), device) for size in sizes]
+        self._lock = threading.Lock()
+        largest = self._buffers[-1]
+        largest.run(largest.staged)  # cuDNN loads, and memory is claimed, only at the first batch.
 
     def __call__(self, pixels: Pixels) -> Outputs:
-        size = len(self._staged)
+        size = len(self._buffers[-1].staged)
         parts = [self._run(pixels[start : start + size]) for start in range(0, len(pixels), size)]
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
     def _run(self, pixels: Pixels) -> Outputs:
         with self._lock:
-            self._staged[: len(pixels)] = pixels
-            self._input.update_inplace(self._staged)
-            self._binding.synchronize_inputs()
-            self._session.run_with_iobinding(self._binding)
-            return [output[: len(pixels)] for output in self._binding.copy_outputs_to_cpu()]
+            return next(buffer for buffer in self._buffers if len(buffer.staged) >= len(pixels)).run(pixels)
+
+
+class _Buffer:
+    def __init__(self, session: ort.InferenceSession, shape: tuple[int, ...], device: str) -> None:
+        self._session, self.staged = session, np.zeros(shape, np.uint8)
+        self._input = ort.OrtValue.ortvalue_from_numpy(self.staged, device)
+        self._binding = session.io_binding()
+        self._binding.bind_ortvalue_input(INPUT_NAME, self._input)
+        for output in session.get_outputs():
+            self._binding.bind_output(output.name, device)
+
+    def run(self, pixels: Pixels) -> Outputs:
+        self.staged[: len(pixels)] = pixels
+        self._input.update_inplace(self.staged)
+        self._binding.synchronize_inputs()
+        self._session.run_with_iobinding(self._binding)
+        return [output[: len(pixels)] for output in self._binding.copy_outputs_to_cpu()]
 
 
 def _has_cuda_device() -> bool:

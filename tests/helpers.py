@@ -102,17 +102,26 @@ def command(name, *arguments, **options):
 
 
 @contextmanager
-def serving(folder, *flags, **environment):
-    """bvcr-app, working in `folder` and keeping its temporary files there. Yields its address."""
-    arguments = [script("bvcr-app"), f"--port={free_port()}", *flags]
+def server_process(name, folder, *flags, **environment):
+    """Working in `folder`, and keeping its temporary files there. Yields it and its address."""
+    arguments = [script(name), f"--port={free_port()}", *flags]
     environment = os.environ | {"TMPDIR": str(folder)} | environment
     with subprocess.Popen(
         arguments, stderr=subprocess.PIPE, text=True, env=environment, cwd=folder
     ) as process:
         try:
-            yield next(re.search(r"http\S+", line)[0] for line in process.stderr if "Serving" in line)
+            yield (
+                process,
+                next(re.search(r"http\S+", line)[0] for line in process.stderr if "Serving" in line),
+            )
         finally:
             process.terminate()
+
+
+@contextmanager
+def serving(folder, *flags, **environment):
+    with server_process("bvcr-app", folder, *flags, **environment) as (_, address):
+        yield address
 
 
 @contextmanager
@@ -120,12 +129,12 @@ def app_in_a_thread(model="model.onnx", **project):
     """Starts much sooner than the command, and can be patched. Yields its address."""
     import uvicorn  # A GPU machine need not have the app.
 
-    from bvcr_app.served import Served
-    from bvcr_app.server import open_app
+    from bvcr.serving.served import Served
+    from bvcr_app.application import open_app
 
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        open_app(Served(Path(model), "cpu"), "127.0.0.1", "", **project) as app,
+        open_app(Served(Path(model), "cpu", may_be_missing=True), **project) as app,
     ):
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()

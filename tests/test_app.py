@@ -6,11 +6,9 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import threading
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -20,7 +18,6 @@ from playwright.sync_api import expect
 from bvcr import Classifier
 from bvcr_export import export
 from helpers import (
-    CHECKOUT,
     COLOURS,
     HOSTILE_NAME,
     app_in_a_thread,
@@ -287,35 +284,6 @@ def test_failures_keep_their_colour_in_the_dark(page, url):
     colour = page.locator("#failures summary").evaluate("summary => getComputedStyle(summary).color")
     red, green, blue = map(int, re.findall(r"\d+", colour))
     assert red > 200 and red - max(green, blue) > 60
-
-
-def test_the_documented_curl_example(url):
-    (example,) = re.findall(r"^curl .*", (CHECKOUT / "docs/app.md").read_text(), re.MULTILINE)
-    save_noisy(Path("photo.jpg"), COLOURS["red"], 0)
-    reply = subprocess.check_output(example.replace("http://127.0.0.1:7860/", url), shell=True)
-    assert json.loads(reply)["label"] == "red"
-
-
-def test_sixteen_clients_get_their_own_answers_and_bad_bodies_a_message(url, hostile_model, domains):
-    files = sorted(domains.glob("*/*/*"))
-    bodies = [
-        b"not a picture" if number % 10 == 0 else file.read_bytes() for number, file in enumerate(files)
-    ]
-    with ThreadPoolExecutor(16) as clients:
-        replies = list(clients.map(lambda body: post(url, body), bodies))
-    for number, ((status, reply), expected) in enumerate(
-        zip(replies, Classifier(hostile_model).predict(files), strict=True)
-    ):
-        if number % 10:
-            assert (status, reply["label"], reply["confidence"]) == (
-                200,
-                expected.label,
-                pytest.approx(expected.confidence, abs=1e-5),
-            )
-        else:
-            assert (status, "not an image" in reply["error"]) == (422, True)
-    assert post(url, b"", **{"Content-Length": str(2**30)})[0] == 413
-    assert not list(hostile_model.parent.rglob("image"))
 
 
 @pytest.mark.parametrize(("variable", "scheme"), [("http_proxy", "http"), ("ALL_PROXY", "socks5")])

@@ -1,5 +1,6 @@
 """bvcr-app"""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,19 @@ from bvcr.cli.common import (
     config_option,
     device_option,
     from_option,
+    host_option,
     model_option,
     once,
     require_extra,
 )
 from bvcr.errors import UsageError
 
+_PORTS = range(7860, 7960)
+
 
 @click.command(cls=Command)
 @model_option
-@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, set BVCR_PASSWORD.")
+@host_option
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: the first free one from 7860.")
 @device_option
 @click.option(
@@ -47,13 +51,17 @@ from bvcr.errors import UsageError
 @from_option
 @classes_option
 @config_option
-def main(**options: Any) -> None:
+def main(model: Path, host: str, port: int | None, device: str, **options: Any) -> None:
     """Classify images in the browser. With --target, label them and adapt the model too."""
     if not options["target"] and any(options[name] for name in ("source", "classes", "from_run")):
         raise UsageError("Labelling needs a --target.")
     require_extra("app")
     if options["target"]:
         require_extra("train")
-    from bvcr_app.server import serve
+    from bvcr.serving.server import serve
+    from bvcr_app.application import open_app
 
-    serve(**options)
+    ports, labelling = range(port, port + 1) if port else _PORTS, bool(options["target"])
+    serve(
+        partial(open_app, **options), model=model, device=device, host=host, ports=ports, labelling=labelling
+    )

@@ -2,7 +2,7 @@
 
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.markup import text
-from bvcr_app.served import Served
+from bvcr.serving.served import Served
 
 _ESTIMATE = "estimated accuracy {accuracy:.0f}% ({low:.0f} to {high:.0f}, from {images} labels)"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import gradio as gr
 from fastapi import FastAPI
 
-from bvcr_app.web import MAX_UPLOAD_BYTES
+from bvcr.serving.intake import MAX_UPLOAD_BYTES
 
 _FRAMES = Path(__file__).with_name("frames")
 _CLEAN_SHOTS = (600, 600)  # Seconds between cleanings, and the age of what goes.

@@ -10,9 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from bvcr.errors import ImageError
 from bvcr.markup import text, thumbnail
-
-MAX_UPLOAD_BYTES = 200 * 1024**2
-TOO_LARGE = f"larger than the limit of {MAX_UPLOAD_BYTES // 1024**2} MB"
+from bvcr.serving.intake import MAX_UPLOAD_BYTES
 
 Regions = dict[str, str]
 # Another site's page cannot send a header of its own choosing, so it cannot act for the user either.

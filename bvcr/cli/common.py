@@ -15,7 +15,8 @@ from bvcr.errors import BvcrError, UsageError
 
 _EXTRAS = {
     "train": ("torch", "timm", "onnx", "onnxscript", "pydantic", "platformdirs", "pooch"),
-    "app": ("gradio",),
+    "serve": ("fastapi", "uvicorn", "python_multipart", "prometheus_client"),
+    "app": ("gradio", "prometheus_client"),
 }
 
 
@@ -82,6 +83,9 @@ teacher_option = click.option(
 )
 teacher_weights_option = click.option(
     "--teacher-weights", metavar="FILE", help="The teacher's weights, instead of a download."
+)
+host_option = click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Beyond loopback, set BVCR_PASSWORD."
 )
 model_option = click.option(
     "--model",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _ROWS_IN_A_TABLE = 1000
 _FAILED_COPIES_SHOWN = 10
+_TOO_FEW_FOR_A_GPU = 16  # Starting CUDA takes seconds.
 
 
 @click.command(cls=Command)
@@ -67,6 +68,8 @@ def main(
         files += without_copies(found, path, sort_into) if sort_into else found
     if sort_into and min_confidence is None:
         min_confidence = UNCERTAIN_BELOW
+    if device == "auto" and len(files) <= _TOO_FEW_FOR_A_GPU:
+        device = "cpu"
     classifier = Classifier(model, device=device, batch_size=batch_size, workers=len(files) or None)
     reporter = Reporter()
     if classifier.fallback:

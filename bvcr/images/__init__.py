@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 Pixels = NDArray[np.uint8]
-ImageSource = str | os.PathLike[str] | Image.Image
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 RESIZE_RULE = "stretch-bicubic"
 

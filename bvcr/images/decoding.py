@@ -5,6 +5,7 @@
 
 import contextlib
 import importlib
+import io
 import os
 import stat
 import threading
@@ -28,6 +29,7 @@ _PNG_DEPTH_OFFSET = 24
 # A huge image can take gigabytes to decode, which must not be multiplied by the threads.
 _HUGE_PIXELS = 50_000_000
 _ONE_AT_A_TIME = threading.Lock()
+takes_huge_images = True
 _TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -36,9 +38,13 @@ def check_file(path: str | os.PathLike[str]) -> None:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ImageError("not a regular file")
-    if status.st_size == 0:
+    _check_size(status.st_size)
+
+
+def _check_size(size: int) -> None:
+    if size == 0:
         raise ImageError("empty file")
-    if status.st_size > MAX_FILE_BYTES:
+    if size > MAX_FILE_BYTES:
         raise ImageError(f"larger than the limit of {MAX_FILE_BYTES // 1024**3} GiB")
 
 
@@ -56,13 +62,12 @@ def has_image_header(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def decoded(path: str | os.PathLike[str], least_side: int) -> Iterator[Image.Image]:
+def decoded(source: str | os.PathLike[str] | bytes, least_side: int) -> Iterator[Image.Image]:
     """The loaded picture. A JPEG may come at a fraction of its size, down to `least_side`."""
-    check_file(path)
-    with open(path, "rb") as file, contextlib.ExitStack() as turn:
+    with _opened(source) as file, contextlib.ExitStack() as turn:
         header = file.read(_HEADER_BYTES)
         if (format := _format_of(header)) is None:
-            if os.fspath(path).lower().endswith((".svg", ".svgz")):
+            if not isinstance(source, bytes) and os.fspath(source).lower().endswith((".svg", ".svgz")):
                 raise ImageError("SVG is not supported: save it as PNG")
             raise ImageError(f"not an image, or not one of {', '.join(FORMATS)}")
         try:
@@ -75,6 +80,14 @@ def decoded(path: str | os.PathLike[str], least_side: int) -> Iterator[Image.Ima
             turn.close()
             image = _decode(REMOVERS[format](file), format, header, least_side, turn)
         yield image
+
+
+def _opened(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    if isinstance(source, bytes):
+        _check_size(len(source))
+        return io.BytesIO(source)
+    check_file(source)
+    return open(source, "rb")
 
 
 def _format_of(header: bytes) -> str | None:
@@ -178,4 +191,6 @@ def _refuse_too_many(pixels: int) -> None:
 
 def _wait_if_huge(pixels: int, turn: contextlib.ExitStack) -> None:
     if pixels > _HUGE_PIXELS:
+        if not takes_huge_images:
+            raise ImageError("too large for a helper process")
         turn.enter_context(_ONE_AT_A_TIME)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bvcr import BvcrError, Classifier, Prediction
-from bvcr_app.served import TOP_K, Served
+from bvcr.serving.schemas import TOP_K
+from bvcr.serving.served import Served
 
 MAX_FILES = 5000
 IDLE_SECONDS = 3600

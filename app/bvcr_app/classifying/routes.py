@@ -10,11 +10,13 @@ from starlette.responses import Response
 from bvcr import BvcrError
 from bvcr.folders import is_litter
 from bvcr.results import Columns, write_csv
+from bvcr.serving.intake import MAX_UPLOAD_BYTES, TOO_LARGE
+from bvcr.serving.schemas import TOP_K
+from bvcr.serving.served import Served
 from bvcr_app.classifying.batches import Batches, Upload
 from bvcr_app.classifying.views import batch_regions
 from bvcr_app.model_summary import model_card
-from bvcr_app.served import TOP_K, Served
-from bvcr_app.web import MAX_UPLOAD_BYTES, TOO_LARGE, Regions, Tab, picture_response, save_body
+from bvcr_app.web import Regions, Tab, picture_response, save_body
 
 _THUMBNAIL_SIZE = 192
 
@@ -58,7 +60,7 @@ def classifying_routes(batches: Batches, served: Served) -> APIRouter:
             raise BvcrError("These images are no longer here. Add them again.")
         if len(results) < total:
             raise BvcrError(f"Only {len(results)} of {total} images are classified so far.")
-        columns = Columns(min(TOP_K, len(served.require().classes)))
+        columns = Columns(min(TOP_K, len(served.require().classifier.classes)))
         write_csv((result.answer for result in results), stream := io.StringIO(newline=""), columns)
         # Without the byte-order mark, Excel does not read UTF-8.
         return Response(stream.getvalue().encode("utf-8-sig", "surrogateescape"), media_type="text/csv")

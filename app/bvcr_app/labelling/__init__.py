@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from bvcr.serving.served import Served
 from bvcr_app.labelling.project import Project
 from bvcr_app.labelling.routes import labelling_routes
 from bvcr_app.labelling.studio import Studio
-from bvcr_app.served import Served
 
 
 @contextmanager

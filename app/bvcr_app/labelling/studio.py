@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bvcr.errors import UsageError
 from bvcr.folders import NO_CLASS
+from bvcr.serving.served import Served
 from bvcr.train import Run
 from bvcr.train.accel.devices import choose_device
 from bvcr.train.data.request import DEFAULT_SHOTS
@@ -21,7 +22,6 @@ from bvcr_app.labelling.ledger import SKIPPED, UNLABELLED, Ledger
 from bvcr_app.labelling.project import Project, token
 from bvcr_app.labelling.seats import Change, Seat, Seats
 from bvcr_app.labelling.training import train_and_serve
-from bvcr_app.served import Served
 from bvcr_app.web import counted
 
 
@@ -100,7 +100,7 @@ class Studio:
         """The last that was trained here, if the served model is still its own."""
         for entry in self.journal["run"][-1:]:
             run = Run(Path(self.project.path_of(entry["folder"])))
-            if run.finished and self.served.file.exists() and entry["model"] == _stamp(self.served.file):
+            if run.finished and self.served.loaded and entry["model"] == self.served.loaded.digest:
                 return run
         return None
 
@@ -136,7 +136,7 @@ class Studio:
         def work() -> str:
             request, choices = self.project.request(self.job), self.project.choices(self.ledger.added_classes)
             run = train_and_serve(request, labels, choices, self.served, self.job, keep=is_foreign)
-            entry = {"folder": self.project.name_of(str(run.path)), "model": _stamp(self.served.file)}
+            entry = {"folder": self.project.name_of(str(run.path)), "model": self.served.require().digest}
             with self.lock:
                 self.journal.add("run", entry)
             return (
@@ -153,7 +153,3 @@ class Studio:
 
     def _can_survey(self) -> bool:
         return bool(self.ledger.given_classes) or len({*self.ledger.labels.values()} - {NO_CLASS}) > 1
-
-
-def _stamp(file: Path) -> list[int]:
-    return [file.stat().st_size, file.stat().st_mtime_ns]

@@ -10,10 +10,10 @@ from bvcr import Classifier
 from bvcr.files import replacing
 from bvcr.folders import find_images
 from bvcr.results import Columns, read_table, write_rows, write_table
+from bvcr.serving.served import Served
 from bvcr.train import Run, train
 from bvcr.train.data.request import DataRequest
 from bvcr_app.labelling.jobs import Job
-from bvcr_app.served import Served
 from bvcr_export import export
 
 ANSWERS = "answers.csv"
@@ -49,13 +49,15 @@ def train_and_serve(
         frozen_labels.unlink(missing_ok=True)
         raise
     job.stage("Exporting the model…")
-    classifier = served.load(exported := export(folder / "model.onnx", run, quiet=True).path)
+    classifier = Classifier(
+        exported := export(folder / "model.onnx", run, quiet=True).path, device=served.device
+    )
     _write_answers(run, request, classifier, job)
     if keep and served.file.exists():
         shutil.copyfile(served.file, folder / "replaced.onnx")
     with replacing(served.file) as draft:
         shutil.move(exported, draft)
-    served.classifier = classifier
+    served.refresh()
     return run
 
 

@@ -1,4 +1,4 @@
-"""Who may use the app: this machine's own browser, or whoever has the password."""
+"""Who may use a server: this machine's own browser, or whoever has the password."""
 
 import base64
 import ipaddress
@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 PASSWORD_VARIABLE = "BVCR_PASSWORD"
 
+_OPEN = ("/health", "/ready")
 _LARGEST_FORM = 4096
 _SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>bvcr</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -31,7 +32,7 @@ def is_loopback(host: str) -> bool:
 
 
 class PasswordGuard:
-    """Guards every route. A browser signs in once, and a program sends the password with each request."""
+    """Guards all but the probes. A browser signs in once, and a program sends the password each time."""
 
     def __init__(self, app: ASGIApp, password: str) -> None:
         self._app, self._password, self._token = app, password.encode(), secrets.token_hex()
@@ -39,7 +40,9 @@ class PasswordGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] == "/login":
             await (await self._sign_in(Request(scope, receive)))(scope, receive, send)
-        elif scope["type"] == "lifespan" or self._is_admitted(HTTPConnection(scope)):
+        elif (
+            scope["type"] == "lifespan" or scope["path"] in _OPEN or self._is_admitted(HTTPConnection(scope))
+        ):
             await self._app(scope, receive, send)
         else:
             await self._refusal(HTTPConnection(scope))(scope, receive, send)
@@ -59,7 +62,9 @@ class PasswordGuard:
             return HTMLResponse(_SIGN_IN.format(message=f"{ended}Enter the password."), 401)
         # A browser would answer the challenge with a box of its own.
         challenge = (
-            {"WWW-Authenticate": 'Basic realm="bvcr"'} if request.scope["path"].startswith("/api/") else {}
+            {"WWW-Authenticate": 'Basic realm="bvcr"'}
+            if request.scope["path"].startswith(("/api/", "/metrics"))
+            else {}
         )
         return JSONResponse({"error": "This needs the password."}, 401, challenge)
 

@@ -1,0 +1,111 @@
+"""What `predict` takes from a program, and that each way gives a file's own answer."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bvcr import BvcrError, Classifier
+from bvcr.images import decoding, many
+from bvcr.images.sources import expand
+from bvcr.runtime import BoundSession, open_session
+from helpers import COLOURS, save_noisy
+
+
+@pytest.fixture(scope="module")
+def classifier(model_file):
+    return Classifier(model_file, device="cpu", batch_size=1)
+
+
+@pytest.fixture
+def file():
+    return save_noisy(Path("red.png"), COLOURS["red"], 0)
+
+
+def test_bytes_open_files_and_arrays_get_the_files_answer(classifier, file):
+    (expected,), content, rgb = classifier.predict(file), file.read_bytes(), np.asarray(Image.open(file))
+    opaque = np.dstack([rgb[..., ::-1], np.full(rgb.shape[:2], 255, np.uint8)])
+    with file.open("rb") as opened:
+        assert classifier.predict(opened) == [expected]
+    for given, channels, count in (
+        (content, None, 1),
+        ([bytearray(content), memoryview(content), io.BytesIO(content)], None, 3),
+        (rgb, "rgb", 1),
+        (rgb[..., ::-1], "bgr", 1),
+        (opaque, "bgr", 1),
+        (np.stack([rgb, rgb]), "rgb", 2),
+    ):
+        assert [x.top for x in classifier.predict(given, channels=channels)] == [expected.top] * count
+    assert classifier.predict(rgb[..., 0]) == classifier.predict(Image.open(file).getchannel(0))
+    assert [x.error for x in classifier.predict([b"", content[:99]])] == [
+        "empty file",
+        "damaged image: image file is truncated",
+    ]
+
+
+def test_a_camera_may_reuse_its_buffer(classifier):
+    def frames(buffer):
+        for rgb in COLOURS.values():
+            buffer[..., :3] = rgb
+            yield buffer
+
+    answers = classifier.predict(frames(np.full((32, 32, 4), 255, np.uint8)), channels="rgb")
+    assert [answer.label for answer in answers] == list(COLOURS)
+
+
+@pytest.mark.parametrize(
+    ("given", "channels", "message"),
+    [
+        (np.zeros((8, 8, 3), np.uint8), None, "'bgr' for OpenCV"),
+        (np.zeros((8, 8, 3), np.uint8), "BRG", "must be 'rgb' or 'bgr'"),
+        (np.zeros((3, 8, 8), np.uint8), "rgb", r"not \(3, 8, 8\)"),
+        (np.zeros((8, 8, 3)), "rgb", "not float64"),
+        (io.StringIO("text"), None, "binary mode"),
+        (None, None, "not NoneType"),
+    ],
+)
+def test_what_could_be_misread_is_refused(classifier, given, channels, message):
+    with pytest.raises(BvcrError, match=message):
+        classifier.predict(given, channels=channels)
+
+
+def test_processes_give_the_loaders_pixels_and_errors(domains, file, monkeypatch):
+    Path("broken.jpg").write_text("no picture")
+    given = [domains / "field", "broken.jpg", file, file.read_bytes(), "absent.png"]
+    expected = list(many.decode_all(expand(given, None), 32, ahead=4))
+    monkeypatch.setattr(many, "CORES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(many, "FILES_FOR_PROCESSES", 5)
+    here, decode = [], many.decode
+    monkeypatch.setattr(many, "decode", lambda source, size: here.append(source) or decode(source, size))
+    found = list(many.decode_all(expand(given, None), 32, ahead=4))
+    assert all(a[0] == b[0] and np.array_equal(a[1], b[1]) for a, b in zip(found, expected, strict=True))
+    assert len(here) == 5 + 3
+
+
+def test_a_helper_process_leaves_a_huge_image_to_the_first(file, monkeypatch):
+    monkeypatch.setattr(decoding, "_HUGE_PIXELS", 100)
+    monkeypatch.setattr(decoding, "takes_huge_images", False)
+    assert many._decode_files([str(file)], 32) == [None]
+
+
+def test_a_script_with_no_main_guard_runs_once(domains, model_file):
+    Path("script.py").write_text(
+        "from bvcr import Classifier\nfrom bvcr.images import many\n"
+        "many.CORES_FOR_PROCESSES = many.FILES_FOR_PROCESSES = 1\n"
+        f"print(len(Classifier({os.fspath(model_file)!r}).predict({os.fspath(domains)!r})))"
+    )
+    result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=120)
+    assert (result.stdout, result.stderr) == ("180\n", "")
+
+
+def test_bound_buffers_give_each_batch_its_own_answers(classifier, model_file):
+    bound = BoundSession(open_session(model_file, "cpu", 1)[0], 16, 32, device="cpu")
+    for count in (1, 5, 1, 16, 40, 8):
+        pixels = np.random.default_rng().integers(0, 256, (count, 32, 32, 3), np.uint8)
+        for ours, plain in zip(bound(pixels), classifier.outputs(pixels), strict=True):
+            np.testing.assert_allclose(ours, plain, atol=1e-5)

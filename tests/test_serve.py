@@ -1,0 +1,248 @@
+"""bvcr-serve, as a real process."""
+
+import asyncio
+import json
+import re
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest.mock import Mock
+
+import httpx
+import jsonschema
+import onnx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from bvcr import Classifier
+from bvcr.files import file_digest
+from bvcr.parallel import worker_count
+from bvcr.serving import intake
+from bvcr.serving.batcher import Batcher
+from bvcr.serving.served import Loaded
+from helpers import CHECKOUT, COLOURS, command, save_noisy, server_process
+
+
+def client_of(url, **options):
+    """It checks each reply against the server's own description."""
+
+    def check(response):
+        operation = description["paths"][response.url.path][response.request.method.lower()]
+        kind = response.headers["content-type"].partition(";")[0]
+        schema = operation["responses"][str(response.status_code)]["content"][kind]["schema"]
+        body = json.loads(response.read()) if kind == "application/json" else response.read().decode()
+        jsonschema.Draft202012Validator(schema | {"components": description["components"]}).validate(body)
+
+    description = httpx.get(f"{url}openapi.json", trust_env=False, **options).json()
+    return httpx.Client(
+        base_url=url, trust_env=False, timeout=60, event_hooks={"response": [check]}, **options
+    )
+
+
+def started(folder, model, *flags, **environment):
+    return server_process("bvcr-serve", folder, f"--model={model}", *flags, **environment)
+
+
+@pytest.fixture(scope="module")
+def client(model_file, tmp_path_factory):
+    with started(tmp_path_factory.mktemp("serve"), model_file) as (_, url), client_of(url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def red():
+    return save_noisy(Path("photo.jpg"), COLOURS["red"], 0, 0.3).read_bytes()
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("metrics").text)
+    return sum(x.value for family in families for x in family.samples if (x.name, x.labels) == (name, labels))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def half_sent(url, body):
+    """A request whose last byte is still to come."""
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(url).port))
+    head = f"POST /api/classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    connection.sendall(head.encode() + body[:-1])
+    return connection
+
+
+def test_the_probes_the_card_and_the_page(client, model_file):
+    assert [client.get(path).json() for path in ("health", "ready")] == [
+        {"status": "ok"},
+        {"status": "ready"},
+    ]
+    card = client.get("api/model").json()
+    assert (card["sha256"], card["classes"]) == (file_digest(model_file), list(COLOURS))
+    page = httpx.get(client.base_url, follow_redirects=True, trust_env=False).text
+    assert "POST /api/classify" in page and "min_confidence" in page
+    assert "http" not in page.replace("http-equiv", "")
+
+
+def test_64_clients_get_their_own_answers_and_bad_bodies_a_message(client, model_file, domains):
+    files = sorted(domains.glob("*/*/*")) * 2
+    bodies = [file.read_bytes() if number % 10 else b"not a picture" for number, file in enumerate(files)]
+    before = metric(client, "bvcr_requests_total", status="422")
+    with ThreadPoolExecutor(64) as clients:
+        replies = list(clients.map(lambda body: client.post("api/classify", content=body), bodies))
+    for reply, expected in zip(replies, Classifier(model_file).predict(bodies), strict=True):
+        if expected.error:
+            assert (reply.status_code, reply.json()) == (422, {"error": expected.error})
+        else:
+            assert reply.json()["label"] == expected.label
+            assert reply.json()["confidence"] == pytest.approx(expected.confidence, abs=1e-5)
+    assert metric(client, "bvcr_requests_total", status="422") - before == len(files) // 10
+    assert metric(client, "bvcr_queue_images") == 0
+
+
+def test_a_bad_image_in_a_form_fails_only_its_own_entry(client, red):
+    files = [("image", ("é.jpg", red)), ("image", ("bad.jpg", b"junk")), ("other", ("é.jpg", red))]
+    results = client.post("api/classify?top_k=2&min_confidence=1", files=files).json()["results"]
+    assert [(x["name"], x.get("label")) for x in results] == [
+        ("é.jpg", "red"),
+        ("bad.jpg", None),
+        ("é.jpg", "red"),
+    ]
+    assert (len(results[0]["top"]), results[0]["verdict"]) == (2, "uncertain")
+    assert client.post("api/classify?top_k=99&min_confidence=0", content=red).json()["verdict"] == "sure"
+
+
+@pytest.mark.parametrize(
+    ("query", "form", "message"),
+    [
+        ("topk=2", None, "no parameter 'topk'"),
+        ("top_k=0", None, "top_k"),
+        ("min_confidence=70", None, "min_confidence"),
+        ("min_confidence=nan", None, "min_confidence"),
+        ("", {"top_k": "2"}, "Parameters go in the URL"),
+    ],
+)
+def test_a_wrong_parameter_is_refused(client, red, query, form, message):
+    reply = client.post(f"api/classify?{query}", files={"image": red}, data=form)
+    assert (reply.status_code, message in reply.json()["error"]) == (400, True)
+
+
+def test_the_documented_examples(client, red):
+    shutil.copy("photo.jpg", "other.png")
+    examples = re.findall(r"^curl .*", (CHECKOUT / "docs/serving.md").read_text(), re.MULTILINE)
+    one, many = (
+        json.loads(
+            subprocess.check_output(x.replace("http://127.0.0.1:8000/", str(client.base_url)), shell=True)
+        )
+        for x in examples
+    )
+    assert [x["label"] for x in (one, *many["results"])] == ["red"] * 3
+
+
+def test_a_full_queue_refuses_and_sigterm_finishes_what_it_has(model_file, tmp_path, red):
+    with (
+        started(tmp_path, model_file, "--queue=3") as (process, url),
+        client_of(url) as client,
+        ExitStack() as sockets,
+    ):
+        assert client.post("api/classify", files=[("image", red)] * 4).status_code == 400
+        waiting = [sockets.enter_context(half_sent(url, red)) for _ in range(3)]
+        wait_until(lambda: metric(client, "bvcr_queue_images") == 3)
+        refused = client.post("api/classify", content=red)
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+        waiting.pop().close()
+        wait_until(lambda: client.post("api/classify", content=red).status_code == 200)
+
+        process.terminate()
+        with pytest.raises(httpx.TransportError):
+            wait_until(lambda: not client.get("health"))
+        for connection in waiting:
+            connection.sendall(red[-1:])
+            assert b'"label": "red"' in connection.makefile("rb").read()
+        assert process.wait(60) == 0
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_a_replaced_model_takes_over_and_a_damaged_one_does_not(model_file, tmp_path, red):
+    renamed = onnx.load(model_file)
+    renamed.metadata_props[0].value = renamed.metadata_props[0].value.replace('"red"', '"ruby"')
+    shutil.copy(model_file, "model.onnx")
+    with (
+        started(tmp_path, "model.onnx") as (process, url),
+        client_of(url) as client,
+        ThreadPoolExecutor(8) as pool,
+    ):
+
+        def ask_until_renamed(_):
+            seen = {}
+            while "ruby" not in seen:
+                reply = client.post("api/classify", content=red).raise_for_status()
+                seen[reply.json()["label"]] = reply.headers["x-model-sha256"]
+            return seen
+
+        clients = pool.map(ask_until_renamed, range(8), timeout=60)
+        try:
+            Path("model.onnx").write_bytes(model_file.read_bytes()[:1000])
+            assert "The earlier model is still in use" in process.stderr.readline()
+        finally:
+            onnx.save(renamed, "model.onnx")
+        assert list(clients) == [{"red": file_digest(model_file), "ruby": file_digest("model.onnx")}] * 8
+
+
+def test_the_password_guards_all_but_the_probes(model_file, tmp_path, red):
+    assert "BVCR_PASSWORD" in command("bvcr-serve", "--host=0.0.0.0", "--model=absent.onnx").stderr
+    with (
+        started(tmp_path, model_file, BVCR_PASSWORD="sécret") as (_, url),
+        client_of(url, auth=("", "sécret")) as client,
+    ):
+        assert client.post("api/classify", content=red).status_code == 200
+        for auth in (None, ("", "wrong")):
+            paths = ("health", "ready", "metrics", "api/model")
+            assert [client.get(path, auth=auth).status_code for path in paths] == [200, 200, 401, 401]
+            assert client.post("api/classify", content=red, auth=auth).status_code == 401
+
+
+def test_a_port_in_use_and_a_missing_model_are_explained(client, model_file):
+    assert (
+        "already in use"
+        in command("bvcr-serve", f"--port={client.base_url.port}", f"--model={model_file}").stderr
+    )
+    assert "No model at model.onnx" in command("bvcr-serve").stderr
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "status"),
+    [("MAX_UPLOAD_BYTES", 250, 413), ("QUEUE_BYTES", 250, 503), ("SILENT_SECONDS", 0, 408)],
+)
+def test_a_body_of_no_stated_length_is_held_to_the_limits(monkeypatch, limit, value, status):
+    async def endless():
+        await asyncio.sleep(0.001)
+        return {"type": "http.request", "body": bytes(100), "more_body": True}
+
+    monkeypatch.setattr(intake, limit, value)
+    door = intake.Intake(4)
+    with pytest.raises(HTTPException) as refusal, door.place() as share:
+        asyncio.run(door.read(Request({"type": "http", "headers": []}, endless), share))
+    assert (refusal.value.status_code, door.held) == (status, intake.Held())
+
+
+def test_images_that_wait_share_a_batch():
+    go_on, sizes = threading.Event(), []
+    model = Loaded(Mock(batch_size=4, predict_batch=lambda images, _: go_on.wait(60) and images), "")
+    with closing(Batcher(sizes.append)) as batcher:
+        for count in range(1, worker_count() + 1):
+            batcher.submit(model, b"keeps a thread busy", 1)
+            wait_until(lambda count=count: len(sizes) == count)
+        answers = [batcher.submit(model, bytes([number]), 1) for number in range(40)]
+        go_on.set()
+        assert [answer.result(60) for answer in answers] == [bytes([number]) for number in range(40)]
+    assert max(sizes) == 4
