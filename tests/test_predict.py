@@ -99,7 +99,7 @@ def test_prediction_and_help_import_no_torch(domains):
         "import bvcr.cli.predict as predict;"
         "assert not {'onnxruntime', 'numpy', 'gradio'} & set(sys.modules);"
         "predict.main(sys.argv[1:], standalone_mode=False);"
-        "import bvcr_app.server;"
+        "import bvcr_app.application;"
         "assert not {'torch', 'timm', 'onnx'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", program, domains], capture_output=True, text=True)

@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from bvcr import BvcrError
 from bvcr.serving.batcher import Batcher
@@ -32,6 +32,7 @@ _FAILURES = {
     422: "The body is not a readable image",
     503: "The queue is full, there is no model yet, or it failed",
 }
+_TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"image": {"type": "array", "items": _FILE}}}
 _BODIES = {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}}
@@ -117,7 +118,7 @@ def _add_facts(api: FastAPI, served: Served, metrics: Metrics) -> None:
         served.require()
         return Status(status="ready")
 
-    @api.get("/metrics", response_class=PlainTextResponse, responses=_failures(401))
+    @api.get("/metrics", response_class=Response, responses={200: _TEXT, **_failures(401)})
     async def prometheus() -> Response:
         """For Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
