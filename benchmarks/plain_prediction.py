@@ -32,15 +32,18 @@ def batch_size(engine: str) -> int:
     return 32 if engine == "cuda" else 1  # On a CPU, larger batches are slower.
 
 
-def main(engine: str, model: str, folder: str, side: str) -> None:
-    run, files, size = load(engine, model), sorted(Path(folder).rglob("*.jpg")), batch_size(engine)
+def classify(run: Callable[[Any], Any], files: list[Path], size: int, side: int) -> None:
     for start in range(0, len(files), size):
         batch = files[start : start + size]
         pixels = np.stack(
-            [np.asarray(Image.open(file).convert("RGB").resize((int(side),) * 2)) for file in batch]
+            [np.asarray(Image.open(file).convert("RGB").resize((side, side))) for file in batch]
         )
         for file, probabilities in zip(batch, run(pixels), strict=True):
             print(file, probabilities.argmax(), probabilities.max(), sep=",")
+
+
+def main(engine: str, model: str, folder: str, side: str) -> None:
+    classify(load(engine, model), sorted(Path(folder).rglob("*.jpg")), batch_size(engine), int(side))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from timing import bvcr, in_turns, print_header, print_row, python, spread, time
 from untrained import write_model
 
 Job = Callable[[], float]
-COMMANDS = ("train", "export", "predict", "evaluate", "suggest", "benchmark", "app")
+COMMANDS = ("train", "export", "predict", "evaluate", "suggest", "benchmark", "serve", "app")
 PHONE_FILES = 200
 
 
@@ -82,6 +82,23 @@ class Bench:
                 f"{work}, against bvcr-predict with DINOv2-S at 224 px", seconds["earlier"], seconds[size]
             )
 
+    def openvino(self) -> None:
+        for size, precision in (("medium", "int8"), ("small", "fp32")):
+            full, best = (
+                write_model(self.scratch / f"{x}.onnx", x, model_size=size) for x in ("fp32", precision)
+            )
+            jobs = {"plain": self.plain(full, self.small, "openvino"), "ours": self.ours(best, self.small)}
+            work = f"{self.files} small JPEGs, `{size}`, {precision}, against the loop with OpenVINO"
+            print_row(work, *in_turns(jobs, self.repeats).values())
+
+    def cold(self) -> None:
+        arguments = *bvcr("predict"), write_domain(self.scratch / "one", 1), "--model", self.model("tune")
+        jobs: dict[str, Job] = {
+            device: functools.partial(timed, functools.partial(python, *arguments, "--device", device))
+            for device in ("cpu", "auto")
+        }
+        print_row("One image from cold, `--device auto` against `cpu`", *in_turns(jobs, 5).values())
+
     def frozen(self) -> None:
         full = self.model("fast")
         jobs = {
@@ -97,9 +114,9 @@ class Bench:
         print_row(f"{work}, {self.reduced}", seconds["plain"], seconds["reduced"])
 
     def phone(self) -> None:
-        full, images = self.model("fast"), write_domain(self.scratch / "phone", PHONE_FILES, PHONE)
+        full, images = self.model("tune"), write_domain(self.scratch / "phone", PHONE_FILES, PHONE)
         seconds = in_turns({"plain": self.plain(full, images), "ours": self.ours(full, images)}, self.repeats)
-        print_row(f"{PHONE_FILES} 12-megapixel JPEGs, {self.backbone}, fp32", *seconds.values())
+        print_row(f"{PHONE_FILES} 12-megapixel JPEGs, `medium`, fp32", *seconds.values())
 
     def resnets(self) -> None:
         full = self.model("paper")
@@ -130,6 +147,8 @@ class Bench:
 
 PARTS = {
     "students": Bench.students,
+    "openvino": Bench.openvino,
+    "cold": Bench.cold,
     "frozen": Bench.frozen,
     "phone": Bench.phone,
     "resnets": Bench.resnets,
@@ -148,7 +167,7 @@ def main(device: str, parts: tuple[str, ...], files: int, repeats: int, backbone
     print_header("pillow")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), device, files, repeats, backbone)
-        for part in parts or PARTS:
+        for part in parts or [x for x in PARTS if x != "openvino" or importlib.util.find_spec(x)]:
             PARTS[part](bench)
 
 

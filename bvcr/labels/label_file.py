@@ -96,10 +96,6 @@ class LabelSheet:
                 found[path] = cells
         return found
 
-    def column(self, name: str) -> list[str]:
-        """Of every row, whether or not its image exists."""
-        return [cells.get(name, "") for _, cells in self._records()]
-
     def require_label_column(self) -> None:
         if self._columns.label is None:
             raise BvcrError(

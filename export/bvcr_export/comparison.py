@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bvcr import BvcrError, Classifier
+from bvcr.console import Reporter
 from bvcr.errors import ImageError
 from bvcr.images import Pixels, load_image
 from bvcr.intervals import Z_ONE_SIDED_95
@@ -70,10 +71,10 @@ def target_images(run: Run) -> tuple[Pixels, Pixels]:
     return pixels[:CALIBRATION_IMAGES], pixels[-CHECK_IMAGES:]
 
 
-def compare(full: Path, reduced: Path, images: Pixels, device: str) -> Comparison:
+def compare(full: Path, reduced: Path, images: Pixels, device: str, reporter: Reporter) -> Comparison:
     original, smaller = Classifier(full, device=device), Classifier(reduced, device=device)
-    (exact, _, *exact_scores), full_rate = _run(original, images)
-    (rough, _, *rough_scores), rate = _run(smaller, images)
+    (exact, _, *exact_scores), full_rate = _run(original, images, reporter)
+    (rough, _, *rough_scores), rate = _run(smaller, images, reporter)
     shift = 0.0
     if (threshold := original.card.unknown_above) is not None:
         nearest = np.abs(exact_scores[0] - threshold).argsort()[: max(1, len(images) // 10)]
@@ -92,11 +93,12 @@ def compare(full: Path, reduced: Path, images: Pixels, device: str) -> Compariso
     )
 
 
-def _run(classifier: Classifier, images: Pixels) -> tuple[Outputs, float]:
+def _run(classifier: Classifier, images: Pixels, reporter: Reporter) -> tuple[Outputs, float]:
     batches = [
         images[start:][: classifier.batch_size] for start in range(0, len(images), classifier.batch_size)
     ]
     classifier.probabilities(batches[0])  # The first run pays for setting up.
     start = time.perf_counter()
-    parts = zip(*map_ahead(classifier.outputs, batches, 2 * core_count()), strict=True)
+    outputs = map_ahead(classifier.outputs, batches, 2 * core_count())
+    parts = zip(*reporter.track(outputs, "Comparing", len(batches)), strict=True)
     return list(map(np.concatenate, parts)), len(images) / (time.perf_counter() - start)

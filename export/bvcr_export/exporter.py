@@ -83,12 +83,12 @@ def export(
             reporter.say(f"Converting to {precision}, and comparing it with fp32.")
             calibration, check = samples
             graph = (
-                to_int8(graph, calibration)
+                to_int8(graph, calibration, reporter)
                 if precision == "int8"
                 else to_onnx(halved(model), images, backbone)
             )
             card = _card(run, model, precision)
-            comparison = _refuse_if_worse(draft, with_card(graph, card, seen), check, precision)
+            comparison = _refuse_if_worse(draft, with_card(graph, card, seen), check, precision, reporter)
             if card.unknown_above is not None:
                 card = replace(card, unknown_above=card.unknown_above + comparison.unknown_shift)
             draft.write_bytes(with_card(graph, card, seen))
@@ -101,13 +101,15 @@ def export(
     return Exported(path, run, differences[0], comparison)
 
 
-def _refuse_if_worse(full: Path, content: bytes, images: Pixels, precision: str) -> Comparison:
+def _refuse_if_worse(
+    full: Path, content: bytes, images: Pixels, precision: str, reporter: Reporter
+) -> Comparison:
     worse = f"{precision} is clearly worse for this model, and was not written"
     with tempfile.TemporaryDirectory() as scratch:
         (reduced := Path(scratch, f"{precision}.onnx")).write_bytes(content)
         # Each is judged where it is meant to run. A CPU computes most of fp16 in fp32.
         try:
-            comparison = compare(full, reduced, images, "cpu" if precision == "int8" else "auto")
+            comparison = compare(full, reduced, images, "cpu" if precision == "int8" else "auto", reporter)
         except NotFiniteError as error:
             raise BvcrError(f"{worse}: its answers are not numbers.") from error
     if comparison.clearly_worse:

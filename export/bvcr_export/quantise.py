@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnxruntime import InferenceSession, quantization
 
+from bvcr.console import Reporter
 from bvcr.images import Pixels
 from bvcr.logs import no_root_logs_from
 from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY
@@ -21,14 +22,16 @@ _LARGEST_ERROR = 0.1
 
 
 class _Samples:
-    def __init__(self, images: Pixels) -> None:
-        self._feeds = ({INPUT_NAME: image[None]} for image in images)
+    def __init__(self, images: Pixels, reporter: Reporter) -> None:
+        self._feeds = (
+            {INPUT_NAME: x[None]} for x in reporter.track(images, "Finding the ranges", len(images))
+        )
 
     def get_next(self) -> dict[str, Pixels] | None:
         return next(self._feeds, None)
 
 
-def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
+def to_int8(model: onnx.ModelProto, images: Pixels, reporter: Reporter | None = None) -> onnx.ModelProto:
     """Ranges found at run time would make an image's answer depend on its neighbours in the batch."""
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -39,7 +42,7 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
         quantization.quantize_static(
             full,
             file := Path(scratch, "int8.onnx"),
-            _Samples(images),
+            _Samples(images, reporter or Reporter(quiet=True)),
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # 7-bit weights cannot saturate the 16-bit sums of a CPU without VNNI.

@@ -13,7 +13,7 @@ from bvcr.errors import UsageError
 from bvcr.folders import NO_CLASS, UNCERTAIN_FOLDER
 from bvcr.labels.classes import ClassNames, means_no_class, never_a_class
 from bvcr.labels.label_file import LabelSheet
-from bvcr.labels.names import name_key
+from bvcr.labels.names import as_number, name_key
 from bvcr.train.labelling import GUESS_COLUMNS, guess_cells
 from bvcr_app.labelling.journal import Journal
 from bvcr_app.labelling.project import Project
@@ -56,10 +56,8 @@ class Ledger:
             self._read_at = signature
 
     def set(self, states: Mapping[str, str]) -> None:
-        sheet = self._open()
-        numbers = [*_edit_numbers(sheet), *(edit["number"] for edit in self._journal["edit"][-1:])]
-        number = max(numbers, default=0) + 1
-        self._save(sheet, {image: _cells(state, number) for image, state in states.items()})
+        number = 1 + max([self._newest, *(edit["number"] for edit in self._journal["edit"][-1:])])
+        self._save(self._open(), {image: _cells(state, number) for image, state in states.items()})
         changes = {image: [self.state(image), state] for image, state in states.items()}
         self._journal.add("edit", {"number": number, "changes": changes})
         self.refresh()
@@ -118,6 +116,7 @@ class Ledger:
 
         rows = {self._project.name_of(path): cells for path, cells in sheet.images().items()}
         self.states = {image: state_of(cells) for image, cells in rows.items()}
+        self._newest = max(map(_edit_number, rows.values()), default=0)
         self.guesses = {
             image: [guess for x in GUESS_COLUMNS if (guess := self._names.find(cells.get(name_key(x), "")))]
             for image, cells in rows.items()
@@ -125,10 +124,9 @@ class Ledger:
         self.classes, self.not_found = sorted(classes, key=name_key), list(sheet.not_found.values())
 
     def _restore(self, sheet: LabelSheet) -> None:
-        newest = max(_edit_numbers(sheet), default=0)
         before: dict[str, str] = {}
         after: dict[str, str] = {}
-        for edit in (edits := [edit for edit in self._journal["edit"] if edit["number"] > newest]):
+        for edit in (edits := [edit for edit in self._journal["edit"] if edit["number"] > self._newest]):
             for image, (was, now) in edit["changes"].items():
                 if os.path.isfile(self._project.path_of(image)):
                     before[image], after[image] = before.get(image, was), now
@@ -142,11 +140,8 @@ class Ledger:
         self.repairs += _describe(self._project.labeled.name, len(lost), typed)
 
 
-def _edit_numbers(sheet: LabelSheet) -> list[int]:
-    # A data frame writes 7 as 7.0.
-    return [
-        int(whole) for cell in sheet.column("edit") if (whole := cell.strip().partition(".")[0]).isdecimal()
-    ]
+def _edit_number(cells: Mapping[str, str]) -> int:
+    return int(as_number(cells.get("edit", "")) or 0)
 
 
 def _cells(state: str, number: int) -> dict[str, str]:
