@@ -46,6 +46,7 @@ def fit_unknown(
     directions, discounts = _discounted_directions(
         torch.cat([in_target, in_source[: int(_SOURCE_SHARE * len(in_target))]])
     )
+    counts, in_source_too = labels.unique(return_counts=True)[1], rows.labels[rows.source].unique()
     score = UnknownScore(
         origin=features[members].mean(dim=0),
         directions=directions,
@@ -53,6 +54,8 @@ def fit_unknown(
         centres=torch.cat(
             [mean[classes.unique()] for mean, (_, classes) in zip(means, domains, strict=True)]
         ),
+        # A few images place their class's centre badly.
+        reaches=torch.cat([(1 + 1 / counts).sqrt(), torch.ones(len(in_source_too))]),
         examples=torch.cat([empty_frames, features[rest[~is_related]]])[:_MOST_EXAMPLES],
         typical=torch.ones(()),
         threshold=torch.ones(()),

@@ -17,6 +17,8 @@ class UnknownScore(nn.Module):
     """(any,): the share of a difference along each that does not count."""
     centres: Tensor
     """(any, width): of the classes."""
+    reaches: Tensor
+    """(any,): what the distance to each is divided by."""
     examples: Tensor
     """(any, width): images of no class."""
     typical: Tensor
@@ -24,7 +26,16 @@ class UnknownScore(nn.Module):
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
-        for name in ("origin", "directions", "discounts", "centres", "examples", "typical", "threshold"):
+        for name in (
+            "origin",
+            "directions",
+            "discounts",
+            "centres",
+            "reaches",
+            "examples",
+            "typical",
+            "threshold",
+        ):
             self.register_buffer(name, tensors[name])
 
     def forward(self, features: Tensor) -> Tensor:
@@ -44,7 +55,7 @@ class UnknownScore(nn.Module):
     def _distances(self, features: Tensor) -> tuple[Tensor, Tensor]:
         points = self._whitened(F.normalize(features, dim=1))
         to_centres, to_examples = (_between(points, self._whitened(x)) for x in (self.centres, self.examples))
-        return to_centres.amin(dim=1), to_examples
+        return (to_centres / self.reaches).amin(dim=1), to_examples
 
     def _whitened(self, points: Tensor) -> Tensor:
         points = points - self.origin
