@@ -122,6 +122,23 @@ class Tables:
         yield "Of the named, flipped, %", 100 * found / max(1, named)
         yield "Named with none flipped", statistics.mean(unharmed)
 
+    def worth(self, bench: Bench) -> Rows:
+        few, more = ([bench.run(bench.with_shots(x, seed), seed) for seed in self._seeds] for x in (3, 6))
+        judged = [run for run in few if run.metrics["gain"]]
+        if not judged:
+            raise click.ClickException("No run gave an estimate.")
+
+        def holds(metrics: Any) -> float:
+            truth = metrics["accuracy"] - metrics["baseline_accuracy"]
+            return 100 * (metrics["gain"]["low"] <= truth <= metrics["gain"]["high"])
+
+        yield "Gain over S+T", gain(judged)
+        yield "Its estimate", mean(judged, lambda metrics: metrics["gain"]["points"])
+        yield "Intervals that hold, %", mean(judged, holds)
+        yield "Unsteadiness, %", mean(few, lambda metrics: metrics["teacher"]["unsteadiness"])
+        before, after = (mean(runs, lambda metrics: metrics["accuracy"]) for runs in (few, more))
+        yield "Gain from 3 more labels a class", after - before
+
     def ablations(self, bench: Bench) -> Rows:
         return ablation_rows(bench, self._seeds)
 
@@ -194,6 +211,7 @@ TITLES = {
     "labels": "Gain over no labels",
     "suggestions": "3 labels a class in all",
     "doubts": "A tenth of the labels flipped",
+    "worth": "From 3 labels a class",
     "ablations": "The teacher's accuracy",
 }
 

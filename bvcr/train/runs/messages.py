@@ -172,7 +172,12 @@ def remarks(metrics: Metrics) -> list[str]:
         reason = "" if trust >= 0.8 else ", as it is small or its labels are seldom found when hidden"
         lines.append(f"The pool's clusters are {decision} ({trust:.0%}){reason}.")
         if names is not None:
-            lines[-1] += f" The class names count for {names:.0%}, by how well they fit the labels."
+            has_labels = images["source"] or images["labeled"] or images.get("remembered")
+            lines[-1] += (
+                f" The class names count for {names:.0%}, by how well they fit the labels."
+                if has_labels
+                else " All else rests on the class names, which no label checks."
+            )
         if "unsteadiness" in teacher:
             lines.append(more_labels(teacher["unsteadiness"]))
         if shortfall := teacher.get("shortfall"):
