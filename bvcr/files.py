@@ -21,6 +21,12 @@ def is_draft(name: str) -> bool:
     return re.fullmatch(r"\.[0-9a-f]{16}\.part", name) is not None
 
 
+def from_here(path: Path) -> str:
+    """From the current folder, if it lies there."""
+    here = Path.cwd()
+    return os.path.join(os.curdir, path.relative_to(here)) if path.is_relative_to(here) else str(path)
+
+
 def file_digest(path: str | os.PathLike[str]) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

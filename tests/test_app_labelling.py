@@ -404,6 +404,12 @@ def test_labelling_can_start_with_no_source_and_no_class(page, project):
         expect(page.locator("#status")).to_contain_text("Adapted to 2 labels")
 
 
+def test_domains_can_be_named_as_for_training(page, project, domains):
+    shutil.copytree(domains, "data")
+    with labelling(page, source=[], target=["Field"]):
+        expect(page.locator("#tally")).to_contain_text("0 labelled of 90, in 0 of 3 classes")
+
+
 def test_two_apps_cannot_share_a_label_file(page, url):
     with pytest.raises(BvcrError, match="Another bvcr-app"), labelling(page):
         pass

@@ -52,7 +52,7 @@ def test_a_smaller_model_agrees_and_ignores_its_neighbours(runs, domains, recipe
 
 @pytest.mark.parametrize("damage", [-1, np.nan])
 def test_a_clearly_worse_model_is_refused_without_reading_a_label(own_domains, monkeypatch, damage):
-    def damaged(graph, images):
+    def damaged(graph, *_):
         for tensor in graph.graph.initializer:
             if list(tensor.dims) == [3, 64]:  # The heads.
                 tensor.CopyFrom(numpy_helper.from_array(damage * numpy_helper.to_array(tensor), tensor.name))
@@ -65,6 +65,22 @@ def test_a_clearly_worse_model_is_refused_without_reading_a_label(own_domains, m
     with pytest.raises(BvcrError, match="int8 is clearly worse"):
         export("model.onnx", run, precision="int8", quiet=True)
     assert Path("model.onnx").read_text() == "earlier"
+
+
+def test_the_threshold_for_no_class_follows_the_rounding(domains, run, model_file, monkeypatch):
+    def inflated(graph, *_):
+        (typical,) = (x for x in graph.graph.initializer if x.name == "unknown.typical")
+        typical.CopyFrom(
+            numpy_helper.from_array(np.float32(0.5) * numpy_helper.to_array(typical), typical.name)
+        )
+        return graph
+
+    monkeypatch.setattr(exporter, "to_int8", inflated)
+    rough = export("model.onnx", run, precision="int8", quiet=True).path
+    exact, shifted = (
+        sum(x.unknown for x in Classifier(file).predict(domains / "field")) for file in (model_file, rough)
+    )
+    assert abs(exact - shifted) <= 2
 
 
 def test_a_layer_with_a_few_huge_tokens_stays_in_fp32():

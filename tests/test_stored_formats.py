@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import onnx
@@ -89,6 +90,19 @@ def test_a_version_3_tune_run_keeps_its_frozen_trunk_and_its_own_settings():
     settings = Run(CHECKOUT / "tests/stored/run-v3").plan.settings
     assert (settings.recipe, settings.tuned_blocks, settings.guide_weight) == ("tune", 3, 0.7)
     assert not (settings.train_trunk or settings.soft_labels or settings.safe_views or settings.most_steps)
+
+
+def test_a_version_4_run_opens_and_exports_with_no_score_for_no_class(run, domains):
+    settings = Run(CHECKOUT / "tests/stored/run-v4").plan.settings
+    assert (settings.train_trunk, settings.classes, settings.from_run) == (True, (), None)
+    shutil.copytree(run.path, "old", ignore=shutil.ignore_patterns("memory.*", "unknown_*", "report.*"))
+    weights = read_tensors(file := Run(Path("old")).weights_file)
+    write_tensors(file, {name: x for name, x in weights.items() if not name.startswith("unknown.")})
+    assert train(resume="old", quiet=True).report_file.exists()
+    (answer,) = Classifier(export("model.onnx", "old", quiet=True).path).predict(
+        domains / "field/red/red0.png"
+    )
+    assert (answer.label, answer.unknown) == ("red", None)
 
 
 def test_a_model_from_0_1_has_one_output(domains, model_file):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bvcr.console import Reporter
+from bvcr.files import from_here
 from bvcr.folders import find_images
 from bvcr.train.config.choices import gather_choices
 from bvcr.train.config.settings import Settings
@@ -36,8 +37,7 @@ class Project:
     def __post_init__(self) -> None:
         self._sourceless = self.settings().stands_for_source or not (self.source or Path("data").is_dir())
         request = self.request(Reporter())
-        if all(path.is_relative_to(Path.cwd()) for path in request.targets):
-            self.target = [os.path.relpath(path) for path in request.targets]
+        self.source, self.target = (list(map(from_here, x)) for x in (request.sources, request.targets))
 
     def choices(self, added_classes: Sequence[str] = ()) -> dict[str, Any]:
         flags = {"classes": self.classes, "from_run": self.from_run, "new_classes": list(added_classes)}

@@ -1,9 +1,8 @@
 """What a run tells the user as it starts and as it ends."""
 
-import os
 import shlex
-from pathlib import Path
 
+from bvcr.files import from_here
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.labels.classes import listed
 from bvcr.train.accel.devices import describe
@@ -31,7 +30,7 @@ def opening(data: DataRequest, prepared: Prepared, run: Run) -> str:
     limited = f", on {taught} of the pool's images" if taught < len(task.pool) else ""
     lines = [
         f"Source   {_source(data, prepared)}",
-        f"Target   {', '.join(map(_short, data.targets))}: "
+        f"Target   {', '.join(map(from_here, data.targets))}: "
         f"{len(task.labelled)} labelled, {len(task.pool)} unlabelled (the pool)"
         + (f"; {len(task.no_class)} labelled as of no class" if task.no_class else ""),
         *_classes(task),
@@ -58,8 +57,8 @@ def _source(data: DataRequest, prepared: Prepared) -> str:
     if prepared.memory:
         fit = len(remembered & prepared.task.labelled)
         labels = f", and {fit} target labels that still fit" if fit else ""
-        return f"what {_short(prepared.memory.run.path)} remembers: {count} images{labels}"
-    return f"{', '.join(map(_short, data.sources))}: {count} images" if count else "none"
+        return f"what {from_here(prepared.memory.run.path)} remembers: {count} images{labels}"
+    return f"{', '.join(map(from_here, data.sources))}: {count} images" if count else "none"
 
 
 def _duration(seconds: float) -> str:
@@ -226,14 +225,6 @@ def closing(data: DataRequest, run: Run) -> str:
         lines.append(f"Report: {run.report_file}")
     lines += [
         f"Next: bvcr-export model.onnx --run {shlex.quote(str(run.path))}",
-        f"Then: bvcr-predict {shlex.join(map(_short, data.targets))}",
+        f"Then: bvcr-predict {shlex.join(map(from_here, data.targets))}",
     ]
     return "\n".join(lines)
-
-
-def _short(path: Path) -> str:
-    return (
-        os.path.join(os.curdir, path.relative_to(Path.cwd()))
-        if path.is_relative_to(Path.cwd())
-        else str(path)
-    )
