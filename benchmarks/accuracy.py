@@ -130,7 +130,7 @@ class Tables:
 
         def holds(metrics: Any) -> float:
             truth = metrics["accuracy"] - metrics["baseline_accuracy"]
-            return 100 * (metrics["gain"]["low"] <= truth <= metrics["gain"]["high"])
+            return 100.0 * (metrics["gain"]["low"] <= truth <= metrics["gain"]["high"])
 
         yield "Gain over S+T", gain(judged)
         yield "Its estimate", mean(judged, lambda metrics: metrics["gain"]["points"])

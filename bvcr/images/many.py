@@ -46,8 +46,9 @@ def decode_all(sources: Iterator[Named], size: int, ahead: int) -> Iterator[Deco
 def _in_processes(sources: Iterator[Named], size: int) -> Iterator[Decoded]:
     import loky  # Unlike multiprocessing, it does not run the user's script again in each process.
 
+    pool = loky.get_reusable_executor(worker_count(), timeout=_IDLE_SECONDS, initializer=_start_process)
+
     def run(task: Sequence[Named]) -> list[Decoded]:
-        pool = loky.get_reusable_executor(worker_count(), timeout=_IDLE_SECONDS, initializer=_start_process)
         paths = [os.path.join(os.getcwd(), x) if isinstance(x, str) else None for _, x in task]
         found = pool.submit(_decode_files, paths, size).result()
         return [

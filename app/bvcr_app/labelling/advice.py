@@ -21,6 +21,7 @@ class Advice:
         self._pool = list(map(project.name_of, task.pool))
         self._positions = {image: position for position, image in enumerate(self._pool)}
         self.least_sure_first = [self._pool[position] for position in survey.least_sure_first()]
+        self.sure = {self._pool[position]: name for position, name in survey.sure_answers()}
         self._order = functools.lru_cache(maxsize=8)(survey.likeliest_first)
         paths, labels = task.paths, survey.rows.labels
         self.doubts = [

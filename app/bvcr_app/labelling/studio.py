@@ -4,7 +4,8 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -73,6 +74,17 @@ class Studio:
         if self.advice:
             return itertools.chain(self.suggested(), self.advice.least_sure_first, self.images)
         return self.suggested() if self.job.busy else itertools.chain(self.suggested(), self.images)
+
+    def sure_offers(self) -> Iterator[str]:
+        """A few like images at a time, from the classes with the fewest labels. Doubtful ones come last."""
+        sure, counts = self.advice.sure if self.advice else {}, Counter(self.ledger.labels.values())
+        turns = {}
+        for image in dict.fromkeys([*self.suggested(), *sure]):
+            if image in sure and self.is_open(image):
+                turns[image] = counts[sure[image]] // DEFAULT_SHOTS, sure[image]
+                counts[sure[image]] += 1
+        yield from sorted(turns, key=turns.__getitem__)
+        yield from self.offers()
 
     def guesses(self, image: str) -> list[str]:
         found = (self.advice and self.advice.guesses(image)) or self.ledger.guesses.get(image)

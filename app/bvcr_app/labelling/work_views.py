@@ -61,13 +61,12 @@ def one_by_one(studio: Studio, seat: Seat, _chosen: str, _pages: int) -> Regions
 
 
 def sheet(studio: Studio, seat: Seat, chosen: str, _pages: int) -> Regions:
-    """The suggestions, with like ones together, or else the candidates for the `chosen` class."""
+    """Images that the teacher is sure of, or else the candidates for the `chosen` class."""
     wanted, classes = from_value(chosen), studio.ledger.classes
     if wanted in classes:
         offers = studio.advice.candidates(wanted) if studio.advice else ()
     else:
-        by_guess = sorted(studio.suggested(), key=lambda name: studio.guesses(name)[:1])
-        wanted, offers = "", (name for part in (by_guess, studio.offers()) for name in part)
+        wanted, offers = "", studio.sure_offers()
 
     def card(name: str) -> str:
         guesses = studio.guesses(name)
@@ -86,7 +85,8 @@ def sheet(studio: Studio, seat: Seat, chosen: str, _pages: int) -> Regions:
         seat, ("sheet", wanted), offers, lambda x: studio.is_open(x) and x not in later, _SHEET
     )
     menu = options(
-        [("", "The suggestions"), *((value(x), f"Candidates for {x}") for x in classes)], value(wanted)
+        [("", "Likely ones of every class"), *((value(x), f"Candidates for {x}") for x in classes)],
+        value(wanted),
     )
     confirm = (
         '<button class="primary confirm">Confirm these</button>'  # Last, so that every image is seen first.

@@ -29,6 +29,7 @@ from bvcr.train.teachers.guide import guide
 from bvcr.train.teachers.teacher import Teacher
 
 GUESSES = 5
+_SURE = 0.8
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,12 @@ class Survey:
         if name in self.task.classes:
             scores = self.teacher.probabilities[self.rows.pool, self.task.classes.index(name)]
         return scores.argsort(descending=True, stable=True).tolist()
+
+    def sure_answers(self) -> list[tuple[int, str]]:
+        """Positions in the pool, in its order, which is as good as a random one. Each has its class."""
+        confidence, answers = self.teacher.probabilities[self.rows.pool].max(dim=1)
+        sure = ((confidence >= _SURE) & (self.teacher.stray_chances <= 0.5)).nonzero()[:, 0]
+        return [(position, self.task.classes[answers[position]]) for position in sure.tolist()]
 
     def least_sure_first(self) -> list[int]:
         return self.teacher.probabilities[self.rows.pool].amax(dim=1).argsort(stable=True).tolist()
