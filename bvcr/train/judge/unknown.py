@@ -17,6 +17,7 @@ _DIRECTIONS = 320
 _SHRINKAGE_IMAGES = 30
 _SOURCE_SHARE = 0.2
 _MOST_EXAMPLES = 256
+_MOST_NUMBERS = 200_000  # In the directions, and in the examples. Wide features must not swell a small model.
 _MOST_DISTURBED = 0.01
 _MOST_FITTED = 8000
 _MOST_HELD, _FEWEST_HELD = 250, 3
@@ -46,6 +47,7 @@ def fit_unknown(
     directions, discounts = _discounted_directions(
         torch.cat([in_target, in_source[: int(_SOURCE_SHARE * len(in_target))]])
     )
+    room = min(_MOST_EXAMPLES, _MOST_NUMBERS // features.shape[1])
     counts, in_source_too = labels.unique(return_counts=True)[1], rows.labels[rows.source].unique()
     score = UnknownScore(
         origin=features[members].mean(dim=0),
@@ -56,7 +58,7 @@ def fit_unknown(
         ),
         # A few images place their class's centre badly.
         reaches=torch.cat([(1 + 1 / counts).sqrt(), torch.ones(len(in_source_too))]),
-        examples=torch.cat([empty_frames, features[rest[~is_related]]])[:_MOST_EXAMPLES],
+        examples=torch.cat([empty_frames, features[rest[~is_related]]])[:room],
         typical=torch.ones(()),
         threshold=torch.ones(()),
     )
@@ -75,7 +77,8 @@ def _discounted_directions(differences: Tensor) -> tuple[Tensor, Tensor]:
     count, width = differences.shape
     variances, directions = (x.flip(-1) for x in torch.linalg.eigh(differences.T @ differences))
     variances = variances.clamp(min=0) * width / variances.sum().clamp(min=1e-9)
-    kept, shrinkage = min(_DIRECTIONS, width * 5 // 6), (_SHRINKAGE_IMAGES / (count + _SHRINKAGE_IMAGES)) ** 2
+    kept = min(_DIRECTIONS, width * 5 // 6, _MOST_NUMBERS // width)
+    shrinkage = (_SHRINKAGE_IMAGES / (count + _SHRINKAGE_IMAGES)) ** 2
     shrunk = shrinkage + (1 - shrinkage) * variances
     return directions.T[:kept].contiguous(), 1 - (shrunk[kept:].mean() / shrunk[:kept]).sqrt()
 
