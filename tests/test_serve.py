@@ -40,10 +40,9 @@ def client_of(url, **options):
         body = json.loads(response.read()) if kind == "application/json" else response.read().decode()
         jsonschema.Draft202012Validator(schema | {"components": description["components"]}).validate(body)
 
-    description = httpx.get(f"{url}openapi.json", trust_env=False, **options).json()
-    return httpx.Client(
-        base_url=url, trust_env=False, timeout=60, event_hooks={"response": [check]}, **options
-    )
+    options |= {"trust_env": False, "verify": False}  # Loading certificates is slow, and this is plain HTTP.
+    description = httpx.get(f"{url}openapi.json", **options).json()
+    return httpx.Client(base_url=url, timeout=60, event_hooks={"response": [check]}, **options)
 
 
 def started(folder, model, *flags, **environment):
@@ -97,8 +96,14 @@ def test_64_clients_get_their_own_answers_and_bad_bodies_a_message(client, model
     files = sorted(domains.glob("*/*/*")) * 2
     bodies = [file.read_bytes() if number % 10 else b"not a picture" for number, file in enumerate(files)]
     before = metric(client, "bvcr_requests_total", status="422")
+    replies = [None] * len(bodies)
+
+    def ask(first):
+        with client_of(client.base_url) as own:
+            replies[first::64] = [own.post("api/classify", content=body) for body in bodies[first::64]]
+
     with ThreadPoolExecutor(64) as clients:
-        replies = list(clients.map(lambda body: client.post("api/classify", content=body), bodies))
+        list(clients.map(ask, range(64)))
     for reply, expected in zip(replies, Classifier(model_file).predict(bodies), strict=True):
         if expected.error:
             assert (reply.status_code, reply.json()) == (422, {"error": expected.error})
@@ -178,15 +183,15 @@ def test_a_replaced_model_takes_over_and_a_damaged_one_does_not(model_file, tmp_
     shutil.copy(model_file, "model.onnx")
     with (
         started(tmp_path, "model.onnx") as (process, url),
-        client_of(url) as client,
         ThreadPoolExecutor(8) as pool,
     ):
 
         def ask_until_renamed(_):
             seen = {}
-            while "ruby" not in seen:
-                reply = client.post("api/classify", content=red).raise_for_status()
-                seen[reply.json()["label"]] = reply.headers["x-model-sha256"]
+            with client_of(url) as client:
+                while "ruby" not in seen:
+                    reply = client.post("api/classify", content=red).raise_for_status()
+                    seen[reply.json()["label"]] = reply.headers["x-model-sha256"]
             return seen
 
         clients = pool.map(ask_until_renamed, range(8), timeout=60)
