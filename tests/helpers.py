@@ -81,6 +81,13 @@ def same_weights(first, second):
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
+def same_heads_but_for_rounding(first, second):
+    """Features that were computed in other batches are rounded otherwise."""
+    ours, theirs = read_tensors(first.weights_file), read_tensors(second.weights_file)
+    heads = [name for name in ours if ".head." in name]
+    return heads and all(torch.allclose(ours[name], theirs[name], atol=1e-4, rtol=0) for name in heads)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

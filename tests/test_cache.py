@@ -11,8 +11,7 @@ import safetensors.torch
 import torch
 
 from bvcr import BvcrError
-from bvcr.train.models.tensor_files import read_tensors
-from helpers import command, same_weights, tiny_flags, train_tiny
+from helpers import command, same_heads_but_for_rounding, same_weights, tiny_flags, train_tiny
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +47,7 @@ def test_past_its_limit_what_was_used_longest_ago_goes(domains, cache, monkeypat
     train_tiny(data=domains)
     assert sizes(cache)[older] < 0.3 * size < 0.9 * size < sizes(cache)[newer]
     monkeypatch.setenv("BVCR_CACHE_GB", str(0.7 * size / 1e9))
-    # What was dropped is computed again, in other batches and so with other rounding.
-    weights = [read_tensors(run.weights_file) for run in (first, train_tiny(data=domains))]
-    heads = [{name: x for name, x in each.items() if ".head." in name} for each in weights]
-    torch.testing.assert_close(*heads, atol=1e-4, rtol=0)
+    assert same_heads_but_for_rounding(first, train_tiny(data=domains))
     assert 0.3 * size < sum(sizes(cache).values()) < 0.8 * size
     assert (cache / "mine.sqlite").read_bytes() == b"the user's own"
     assert train_tiny(data=domains).metrics["accuracy"] == first.metrics["accuracy"]

@@ -17,7 +17,17 @@ from bvcr.console import Reporter
 from bvcr.train import Run, train
 from bvcr.train.accel.devices import choose_device
 from bvcr_export import export
-from helpers import CHECKOUT, COLOURS, same_weights, save_noisy, script, stop_at, tiny_flags, train_tiny
+from helpers import (
+    CHECKOUT,
+    COLOURS,
+    same_heads_but_for_rounding,
+    same_weights,
+    save_noisy,
+    script,
+    stop_at,
+    tiny_flags,
+    train_tiny,
+)
 
 
 def start_training(domains, out, *flags):
@@ -115,7 +125,7 @@ def test_two_runs_at_once_fill_one_cache(domains, run, tmp_path, monkeypatch):
     for process in processes:
         said = process.communicate()[1]
         assert process.returncode == 0, said
-    assert same_weights(Run(Path("a")), Run(Path("b")))
+    assert same_heads_but_for_rounding(Run(Path("a")), Run(Path("b")))
     assert train_tiny(data=domains).metrics["accuracy"] == run.metrics["accuracy"]
 
 
