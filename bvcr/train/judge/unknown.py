@@ -13,6 +13,7 @@ from bvcr.train.teachers.teacher import Teacher
 
 MARKED = 0.05
 """The share of new images of the known classes that the threshold aims to mark."""
+_MOST_MARKED = 0.07  # A quantile of few images is uncertain, so it is kept a standard error under this.
 _DIRECTIONS = 320
 _SHRINKAGE_IMAGES = 30
 _SOURCE_SHARE = 0.2
@@ -84,11 +85,12 @@ def _discounted_directions(differences: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _limit(distances: Tensor, weights: Tensor) -> Tensor:
-    """The distance that a new image of a known class passes with a chance of MARKED."""
+    """The distance that a new image of a known class passes with a chance of MARKED, or less if few tell."""
     ordered, order = distances.sort(descending=True)
     beyond = weights[order].cumsum(dim=0) / (weights.sum() + 1)
-    if beyond[0] <= MARKED and weights.sum() * MARKED >= 1:
-        return ordered[beyond <= MARKED][-1]
+    aim = min(MARKED, _MOST_MARKED - math.sqrt(MARKED * (1 - MARKED) / weights.sum()))
+    if weights.sum() * aim >= 1:
+        return ordered[beyond <= aim][-1]
     # Too few to show the tail, so it is taken as Student's, on the logarithms.
     logs = distances[weights >= 0.5].log()
     quantile = _DEVIATIONS + (_DEVIATIONS**3 + _DEVIATIONS) / (4 * (len(logs) - 1))
