@@ -27,6 +27,15 @@ def from_here(path: Path) -> str:
     return os.path.join(os.curdir, path.relative_to(here)) if path.is_relative_to(here) else str(path)
 
 
+def file_stamp(path: Path) -> tuple[int, int, int] | None:
+    """Changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
 def file_digest(path: str | os.PathLike[str]) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

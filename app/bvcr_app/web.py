@@ -69,9 +69,5 @@ def options(choices: Iterable[tuple[str, str]], chosen: str) -> str:
     )
 
 
-def problem(message: object) -> str:
-    return f'<p class="problem" role="alert">{text(message)}</p>' if message else ""
-
-
 def counted(count: int, thing: str) -> str:
     return f"{count} {thing}{'s' * (count != 1)}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bvcr import BvcrError, Classifier
 from bvcr.console import Reporter
-from bvcr.files import file_digest
+from bvcr.files import file_digest, file_stamp
 
 _SECONDS_BETWEEN_LOOKS = 1
 
@@ -34,22 +34,14 @@ class Served:
             raise BvcrError("There is no model yet. Label some images, then press Train the model.")
         return self.loaded
 
-    def stamp(self) -> list[int] | None:
-        """Changes whenever the file does."""
-        try:
-            status = self.file.stat()
-        except OSError:
-            return None
-        return [status.st_size, status.st_mtime_ns, status.st_ino]
-
     def refresh(self) -> bool:
         """Whether a new file was loaded. If that raises, the old model stays, and is not tried again."""
         with self._lock:
             changed = False
-            while (stamp := self.stamp()) != self._stamp:
+            while (stamp := file_stamp(self.file)) != self._stamp:
                 self._stamp = stamp
                 loaded = Loaded(Classifier(self.file, device=self.device), file_digest(self.file))
-                if changed := self.stamp() == stamp:  # Else the digest may be another file's.
+                if changed := file_stamp(self.file) == stamp:  # Else the digest may be another file's.
                     self.loaded = loaded
             return changed
 

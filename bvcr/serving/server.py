@@ -36,9 +36,8 @@ def serve(
     with _listen(host, ports) as listener, open_app(served) as app:
         if password:
             app.add_middleware(PasswordGuard, password=password)
-        elif (
-            labelling
-        ):  # Else a web page could point its own name at this machine, and read the user's images.
+        elif labelling:
+            # Else a web page could point its own name at this machine, and read the user's images.
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1", "[::1]", name])
         if served.classifier and served.classifier.fallback:
             Reporter().say(served.classifier.fallback)

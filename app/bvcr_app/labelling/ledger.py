@@ -6,10 +6,10 @@ older copy, and gets the later edits back from the journal.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from bvcr import Prediction
 from bvcr.errors import UsageError
+from bvcr.files import file_stamp
 from bvcr.folders import NO_CLASS, UNCERTAIN_FOLDER
 from bvcr.labels.classes import ClassNames, means_no_class, never_a_class
 from bvcr.labels.label_file import LabelSheet
@@ -83,10 +83,7 @@ class Ledger:
         return name
 
     def _signature(self) -> object:
-        stamp = None
-        with suppress(FileNotFoundError):
-            status = os.stat(self._project.labeled)
-            stamp = status.st_mtime_ns, status.st_size, status.st_ino
+        stamp = file_stamp(self._project.labeled)
         return stamp, len(self._journal["edit"]), len(self.added_classes), self._project.images()
 
     def _open(self) -> LabelSheet:

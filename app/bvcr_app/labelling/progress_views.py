@@ -11,7 +11,7 @@ from bvcr_app.labelling.seats import Seat
 from bvcr_app.labelling.studio import Studio
 from bvcr_app.labelling.work_views import image, picker
 from bvcr_app.model_summary import model_card
-from bvcr_app.web import Regions, counted, problem
+from bvcr_app.web import Regions, counted
 
 _ROUNDS_SHOWN = 6
 
@@ -75,7 +75,7 @@ def _buttons(job: Job) -> str:
 
 def _status(job: Job) -> str:
     if job.failed:
-        return problem(job.message)
+        return f'<p class="problem" role="alert">{text(job.message)}</p>'
     if job.is_cancelling:
         return '<p role="status">Cancelling…</p><progress></progress>'
     share, seconds = job.share, job.seconds_left

@@ -13,7 +13,7 @@ from bvcr.train.teachers.teacher import Teacher
 
 _FEWEST_LABELS = 6
 _MOST_UNSEEN = 1 / 3
-_CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
+CONFIDENCE_VOTES = 3  # Keeps a handful of right answers from reading as 100%.
 _DISAGREEMENT_MARGIN = 0.25
 
 
@@ -58,10 +58,8 @@ def estimate_accuracy(teacher: Teacher, rows: Rows, outlook: Outlook) -> Estimat
     confidence, guesses = hidden.max(dim=1)
     pool_confidence = float(pool.amax(dim=1).mean())
     # The labels say how far the confidence is off, which holds also where they are harder or easier.
-    surplus = (
-        float(weights @ ((guesses == labels).float() - confidence)) * count / (count + _CONFIDENCE_VOTES)
-    )
-    ceiling = (count + _CONFIDENCE_VOTES * pool_confidence) / (count + _CONFIDENCE_VOTES)
+    surplus = float(weights @ ((guesses == labels).float() - confidence)) * count / (count + CONFIDENCE_VOTES)
+    ceiling = (count + CONFIDENCE_VOTES * pool_confidence) / (count + CONFIDENCE_VOTES)
     lead, lead_error = outlook.lead
     accuracy = min(ceiling, max(0, pool_confidence + lead + surplus))
     plain = min(

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bvcr.intervals import Z_95
 from bvcr.train.data.rows import Rows
-from bvcr.train.judge.estimate import label_weights, percent
+from bvcr.train.judge.estimate import CONFIDENCE_VOTES, label_weights, percent
 from bvcr.train.judge.metrics import Estimate, Gain
 from bvcr.train.judge.outlook import Outlook
 from bvcr.train.teachers.logistic import fit_source_and_target
@@ -37,7 +37,7 @@ def estimate_gain(
     # One more label, on which the two differ, keeps the interval open where none did.
     variance = (float(weights @ (surprises - correction).square()) + 1 / count) / count
     gain, margin = (
-        expected + lead + correction * count / (count + 3),
+        expected + lead + correction * count / (count + CONFIDENCE_VOTES),
         Z_95 * (variance + lead_error**2) ** 0.5,
     )
     return Gain(
