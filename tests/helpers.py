@@ -5,15 +5,16 @@ import os
 import re
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import threading
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from bvcr.train import train
 from bvcr.train.models.tensor_files import read_tensors
@@ -25,11 +26,24 @@ PER_CLASS = 30
 HOSTILE_NAME = "<img src=x onerror=document.title=1>${document.title=2}{{3}}"
 
 
+def write_png(path, width, height, depth, colour_type, rows):
+    """Runs draw their shots by a file's bytes, which an encoder may change from release to release."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row for row in rows), level=0)
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    )
+
+
 def save_noisy(path, colour, seed, haze=0.0):
     noise = np.random.default_rng(seed).normal(0, 25, (40, 48, 3))
     pixels = (np.array(colour) + noise) * (1 - haze) + 255 * haze
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, "PNG")
+    write_png(path, 48, 40, 8, 2, [row.tobytes() for row in pixels.clip(0, 255).astype(np.uint8)])
     return path
 
 

@@ -2,7 +2,6 @@ import io
 import os
 import struct
 import subprocess
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from bvcr.errors import ImageError
 from bvcr.folders import find_images
 from bvcr.images import load_image
 from bvcr.labels.layout import Domain
-from helpers import CHECKOUT
+from helpers import CHECKOUT, write_png
 
 SIZE = 32
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -31,17 +30,6 @@ def picture():
 
 def difference(path, reference):
     return np.abs(load_image(path, SIZE).astype(int) - load_image(reference, SIZE)).mean()
-
-
-def write_png(path, width, height, depth, colour_type, rows):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    data = zlib.compress(b"".join(b"\0" + row for row in rows))
-    path.write_bytes(
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
-    )
 
 
 @pytest.mark.parametrize(
@@ -220,6 +208,21 @@ def test_heic_is_read_by_a_libheif_with_its_security_fixes():
 def test_a_200_megapixel_photo(format, options):
     Image.new("L", (16320, 12240), 90).save("huge", format, **options)
     assert abs(load_image("huge", SIZE).mean() - 90) < 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("format", "mode"), [("JPEG", "RGB"), ("JPEG", "CMYK"), ("TIFF", "RGBA"), ("TIFF", "P"), ("TIFF", "I;16")]
+)
+def test_a_picture_past_pillows_guard_looks_the_same(format, mode, monkeypatch):
+    exif, large = Image.Exif(), picture().resize((1280, 960))
+    exif[0x0112] = 6
+    (large.convert("L") if mode == "I;16" else large).convert(mode).save("large", format, exif=exif)
+    expected, content = load_image("large", SIZE), Path("large").read_bytes()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    assert np.abs(load_image("large", SIZE).astype(int) - expected).mean() < 2
+    with pytest.raises(ImageError):
+        load_image(content[: len(content) // 2], SIZE)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

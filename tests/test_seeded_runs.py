@@ -27,7 +27,7 @@ CASES = {
     "fast, no labels": {"recipe": "fast", "shots": 0},
     "fast, no guide": {"recipe": "fast", "use_guide": False},
     "tune, a block each": {"recipe": "tune", "tuned_blocks": 1},
-    "paper, validation": {"recipe": "paper", "validation_shots": 2, "teaching": "simultaneous"},
+    "paper, validation": {"recipe": "paper", "validation_shots": 2, "teaching": "simultaneous", "seed": 1},
 }
 
 

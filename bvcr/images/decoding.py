@@ -72,8 +72,11 @@ def decoded(source: str | os.PathLike[str] | bytes, least_side: int) -> Iterator
             raise ImageError(f"not an image, or not one of {', '.join(FORMATS)}")
         try:
             image = _decode(file, format, header, least_side, turn)
-        except Image.DecompressionBombError as error:  # WebP and GIF check Pillow's own guard.
-            raise ImageError(f"larger than Pillow's limit for {format}") from error
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            if format not in ("JPEG", "TIFF"):
+                raise ImageError(f"larger than Pillow's limit for {format}") from error
+            smaller = _shrunk(file, format, least_side)
+            image = _decode(smaller, "TIFF", b"", least_side, turn)
         except (SyntaxError, ValueError, RuntimeError):
             if format not in REMOVERS:
                 raise
@@ -163,24 +166,38 @@ def _decode_wide(
     file: IO[bytes], format: str, turn: contextlib.ExitStack, has_alpha: bool | None = None
 ) -> Image.Image:
     """Through libvips, as Pillow keeps only the high byte of 16-bit colour: near black for 12-bit data."""
-    import pyvips
-
-    file.seek(0)
-    load = pyvips.Image.tiffload_source if format == "TIFF" else pyvips.Image.pngload_source
-    source = pyvips.Source.new_from_memory(file.read())  # Must outlive the decoding, which is lazy.
-    try:
-        wide = load(source, access="sequential", fail_on="error", unlimited=True)  # The limits are ours.
-    except pyvips.Error as error:
-        raise ImageError(f"a damaged {format}, or an unsupported one, such as of 64-bit samples") from error
+    wide = _open_in_libvips(file, format, turn)
     if has_alpha is None and (wide.bands not in (1, 3) or wide.interpretation.startswith("lab")):
         raise ImageError(f"a TIFF of {wide.bands} {wide.format} channels is not supported: save it as RGB")
-    _refuse_too_many(wide.width * wide.height)
-    _wait_if_huge(wide.width * wide.height, turn)
     image = narrow_colour(wide.numpy().reshape(wide.height, wide.width, wide.bands), bool(has_alpha))
     if wide.get_typeof("icc-profile-data"):
         image.info["icc_profile"] = wide.get("icc-profile-data")
     if wide.get_typeof("orientation"):
         image.getexif()[ExifTags.Base.Orientation] = wide.get("orientation")
+    return image
+
+
+def _shrunk(file: IO[bytes], format: str, least_side: int) -> IO[bytes]:
+    """As a TIFF with the same metadata. Pillow's own guard refuses the photos of today's largest sensors."""
+    with contextlib.ExitStack() as turn:
+        whole = _open_in_libvips(file, format, turn)
+        factor = max(1, min(whole.width, whole.height) // least_side)
+        return io.BytesIO(whole.shrink(factor, factor).tiffsave_buffer())
+
+
+def _open_in_libvips(file: IO[bytes], format: str, turn: contextlib.ExitStack) -> Any:
+    import pyvips
+
+    file.seek(0)
+    load = getattr(pyvips.Image, f"{format.lower()}load_source")
+    source = pyvips.Source.new_from_memory(file.read())
+    turn.callback(lambda: source)  # It must outlive the decoding, which is lazy.
+    try:
+        image = load(source, access="sequential", fail_on="error", unlimited=True)  # The limits are ours.
+    except pyvips.Error as error:
+        raise ImageError(f"a damaged {format}, or an unsupported one, such as of 64-bit samples") from error
+    _refuse_too_many(image.width * image.height)
+    _wait_if_huge(image.width * image.height, turn)
     return image
 
 
