@@ -14,6 +14,7 @@ from bvcr.train.judge.outlook import Outlook
 from bvcr.train.judge.scoring import accuracy, calibration_error
 from bvcr.train.labelling.choosing import choose
 from bvcr.train.models.model import mean_probabilities, smoothed
+from bvcr.train.refine import warm_start
 from bvcr.train.refine.warm_start import fit_head
 from bvcr.train.teachers import label_propagation, near_copies
 from bvcr.train.teachers.guide import guide
@@ -208,3 +209,17 @@ def test_a_small_pool_with_no_labels(own_domains, count):
         path.unlink()
     metrics = train_tiny(data=own_domains, shots=0).metrics
     assert (metrics["images"]["pool"], metrics["accuracy"]) == (count, 100)
+
+
+def test_hundreds_of_classes_do_not_flatten_the_linear_fits():
+    classes, generator = 400, torch.Generator().manual_seed(0)
+    # The pool is uneven, as a flat fit then answers by the classes' sizes.
+    truth = torch.cat([torch.arange(classes), torch.arange(20).repeat(20)])
+    labels = torch.cat([torch.arange(classes).repeat(3), torch.arange(classes // 2), truth])
+    means = torch.randn(classes, WIDTH, generator=generator) + 4
+    features = F.normalize(means[labels] + 0.3 * torch.randn(len(labels), WIDTH, generator=generator))
+    parts = torch.arange(len(labels)).split([3 * classes, classes // 2, len(truth)])
+    rows = Rows(*parts, labels.index_fill(0, parts[2], -1), classes)
+    head = fit_head(features, rows, (1, 1), guide(features, None, rows), warm_start._STUDENT_PENALTY)
+    assert accuracy(head.logits(features[rows.pool]), truth) > 90
+    assert labels_alone(features, rows, truth) > 90

@@ -10,7 +10,7 @@ from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.models.model import Model, mean_probabilities, sharpened
 from bvcr.train.teachers.evidence import fullness
-from bvcr.train.teachers.logistic import Linear, balanced_weights, fit_linear
+from bvcr.train.teachers.logistic import Linear, balanced_weights, eased, fit_linear
 from bvcr.train.teachers.teacher import Teacher
 
 # A head that has the pool by heart would leave a backbone nothing to learn from it.
@@ -55,7 +55,7 @@ def fit_head(
         torch.cat([F.one_hot(rows.labels[known], rows.classes).float(), taught]),
         torch.cat([*weights, torch.ones(len(taught))]),
         rows.classes,
-        penalty,
+        eased(penalty, rows.classes),
     )
 
 

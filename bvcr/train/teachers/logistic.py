@@ -10,6 +10,7 @@ from bvcr.train.data.rows import Rows
 
 _S_AND_T_PENALTY = 1e-4
 _ITERATIONS = 40
+_FEW_CLASSES = 32
 
 
 class Linear(NamedTuple):
@@ -49,6 +50,11 @@ def fit_linear(features: Tensor, labels: Tensor, weights: Tensor, classes: int, 
     return Linear(weight, linear.bias.detach() - centre @ weight)
 
 
+def eased(penalty: float, classes: int) -> float:
+    """More classes bring more weights, and lie closer together. One penalty for all would flatten the fit."""
+    return penalty * min(1, _FEW_CLASSES / classes) ** 2
+
+
 def balanced_weights(labels: Tensor) -> Tensor:
     """Weights that add up to 1 in each class."""
     return 1 / torch.bincount(labels)[labels]
@@ -58,4 +64,5 @@ def fit_source_and_target(features: Tensor, rows: Rows) -> Linear:
     """S+T, with each class of each domain weighing the same, so the few target labels are not drowned."""
     known = rows.known
     weights = torch.cat([balanced_weights(rows.labels[part]) for part in (rows.source, rows.labelled)])
-    return fit_linear(features[known], rows.labels[known], weights, rows.classes, _S_AND_T_PENALTY)
+    penalty = eased(_S_AND_T_PENALTY, rows.classes)
+    return fit_linear(features[known], rows.labels[known], weights, rows.classes, penalty)
