@@ -1,6 +1,7 @@
 """Choosing a device, and getting the most from it."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -80,8 +81,8 @@ def side_by_side(*jobs: Callable[[], Result]) -> list[Result]:
     """Run independent jobs. In a CUDA graph they overlap, as one small batch leaves a large GPU half idle."""
     if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         return [job() for job in jobs]
-    main, streams = torch.cuda.current_stream(), [torch.cuda.Stream() for _ in jobs]
-    results = []
+    main, results = torch.cuda.current_stream(), []
+    streams = [_side_stream(main.device, number) for number in range(len(jobs))]
     with contextlib.ExitStack() as joins:  # A stream left unjoined would hide a job's own error.
         for job, stream in zip(jobs, streams, strict=True):
             stream.wait_stream(main)
@@ -89,6 +90,12 @@ def side_by_side(*jobs: Callable[[], Result]) -> list[Result]:
             with torch.cuda.stream(stream):
                 results.append(job())
     return results
+
+
+@functools.cache
+def _side_stream(device: torch.device, _number: int) -> torch.cuda.Stream:
+    """The same one each time, since memory that a stream frees can serve only that stream."""
+    return torch.cuda.Stream(device)
 
 
 @contextlib.contextmanager

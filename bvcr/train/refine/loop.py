@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -12,9 +13,11 @@ from bvcr.console import Reporter
 from bvcr.train.accel import ranks
 from bvcr.train.accel.cuda_graphs import Graphed
 from bvcr.train.accel.devices import mixed_precision, training_dtype
+from bvcr.train.accel.folded_norms import FoldedNorms
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.rows import Rows
 from bvcr.train.features.feeds import Feed
+from bvcr.train.models.model import branch_logits
 from bvcr.train.models.modes import batch_norms
 from bvcr.train.refine.checkpoints import Checkpoint
 from bvcr.train.refine.history import History
@@ -49,6 +52,12 @@ class Loop:
         for weight in self._learner.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+
+        def trial() -> Tensor:
+            inputs = feed(rows.pool[:1], "original", torch.Generator())
+            return branch_logits(method.branches, trunk(inputs) if trunk else inputs)
+
+        self._folded = FoldedNorms(self._learner, trial) or nullcontext()
         # Heads on cached features gain nothing from a lower precision.
         self.precision = torch.float32 if settings.on_cached_features else training_dtype(device)
         self._sampler = Sampler(method.needs, settings, steps, rows, feed, device)
@@ -111,7 +120,7 @@ class Loop:
         return torch.cat([torch.stack([named.sum(), method.accepted, method.agreement]), named])
 
     def _run_stage(self, step: Step, stage: int) -> dict[str, Tensor]:
-        with mixed_precision(self._device, self.precision):
+        with mixed_precision(self._device, self.precision), self._folded:
             losses = self._loss(step, stage)
         # A weight with no gradient at all is skipped: no decay and no momentum move a model that teaches.
         self._optimizer.zero_grad(set_to_none=True)
