@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,9 +15,11 @@ from bvcr.errors import BvcrError, NotFiniteError, UsageError
 from bvcr.images import ImageSource, Pixels
 from bvcr.images.many import Decoded, decode, decode_all
 from bvcr.images.sources import Channels, Given, expand
-from bvcr.model_card import INPUT_NAME, INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, ModelCard
+from bvcr.model_card import INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, ModelCard
 from bvcr.parallel import map_ahead, worker_count
-from bvcr.runtime import CUDA_NEEDS, BoundSession, Outputs, device_of, open_session
+from bvcr.runtime.cpu import LONE_THREADS, BulkOrLone
+from bvcr.runtime.cuda import BATCHES_AT_ONCE, Padded, replayed
+from bvcr.runtime.sessions import CUDA_NEEDS, ModelFile, Outputs, Runner, device_of, runner
 from bvcr.seen_images import SeenImages
 
 UNCERTAIN_BELOW = 0.7
@@ -80,7 +82,7 @@ class Classifier:
     """An exported model, ready to predict. One instance may serve several threads.
 
     On the CPU, `workers` batches run at once. The default, one for each core, classifies the most images
-    in a second; 1 gives all the cores to one batch, which answers a single image soonest.
+    in a second; 1 gives all the cores to one batch. On CUDA, a `batch_size` of 1 answers one image soonest.
     """
 
     def __init__(
@@ -95,24 +97,25 @@ class Classifier:
             raise UsageError("batch_size and workers must be at least 1.")
         cores = worker_count()
         self._workers = min(workers or cores, cores)
-        self._model, threads = model, cores - self._workers + 1
-        session, problem = open_session(Path(model), device, threads)
+        self._model, file, threads = model, ModelFile(Path(model)), cores - self._workers + 1
+        session, problem = file.open(device, threads)
         metadata = session.get_modelmeta().custom_metadata_map
         self.card = ModelCard.from_metadata(metadata, str(model))
         self.classes = self.card.classes
         self._seen = metadata.get(SEEN_IMAGES_KEY)
         if session.get_outputs()[0].shape[-1] != len(self.classes):
             raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
-        self._run: Callable[[Pixels], Outputs]
-        self.device = device_of(session)
+        self._run: Runner
+        self.device, side = device_of(session), self.card.image_size
         if self.device == "cuda":
             self.batch_size = batch_size or _CUDA_BATCH_SIZE
             try:
-                self._run = BoundSession(session, self.batch_size, self.card.image_size)
-                self._workers = 2  # One batch runs while the next is put together.
+                run = runner(session)
+                run = replayed(run, file.open_for_replay, side) if self.batch_size == 1 else run
+                self._run, self._workers = Padded(run, self.batch_size, side), BATCHES_AT_ONCE
             except Exception as error:  # ONNX Runtime's exception types share no base class.
                 problem = f"Its first batch failed with: {' '.join(str(error).split())[-300:]}. {CUDA_NEEDS}"
-                self.device, (session, _) = "cpu", open_session(Path(model), "cpu", threads)
+                self.device, (session, _) = "cpu", file.open("cpu", threads)
         if self.device == "cpu":
             if device == "cuda":
                 raise BvcrError(
@@ -120,9 +123,11 @@ class Classifier:
                     "Or use --device cpu."
                 )
             # One image stays in a core's cache. But small ones, and int8 convolutions, await the weights.
-            is_light = self.card.image_size <= _LARGEST_SMALL_IMAGE or INT8_CONVOLUTIONS_KEY in metadata
+            is_light = side <= _LARGEST_SMALL_IMAGE or INT8_CONVOLUTIONS_KEY in metadata
             self.batch_size = batch_size or (4 if is_light else 1)
-            self._run = lambda pixels: session.run(None, {INPUT_NAME: pixels})
+            self._run = runner(session)
+            if threads < (more := min(cores, LONE_THREADS)):
+                self._run = BulkOrLone(self._run, lambda: runner(file.open("cpu", more)[0]))
         self.fallback = problem and f"Using the CPU, as ONNX Runtime cannot use the GPU. {problem}"
         """Why a GPU that is there goes unused, or None."""
 

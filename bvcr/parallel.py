@@ -1,5 +1,6 @@
 """Running a function ahead of its consumer, in bounded memory."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -26,10 +27,15 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int | None = None
 ) -> Generator[Result, None, None]:
     """Like `map`, on threads, and at most `ahead` items before the consumer."""
+    rest = iter(items)
+    first = list(itertools.islice(rest, 2))
+    if len(first) < 2:  # Starting a thread would take as long as a small model's whole answer.
+        yield from map(function, first)
+        return
     pool = ThreadPoolExecutor(threads or worker_count())
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
+        for item in itertools.chain(first, rest):
             pending.append(pool.submit(function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()

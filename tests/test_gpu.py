@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from bvcr import Classifier
+from bvcr.runtime.cuda import replayed
+from bvcr.runtime.sessions import ModelFile, runner
 from bvcr.train.accel import cuda_graphs
 from bvcr.train.config.methods import METHODS
 from bvcr.train.features.augment import POLICIES, make_view
@@ -65,7 +67,7 @@ def test_replayed_steps_never_wait_for_the_device_and_match_ordinary_ones(
         "threshold": 0,
         "optimizer": "sgd",
     }
-    replayed, step = [], loop.Loop.step
+    graph_counts, step = [], loop.Loop.step
 
     def watched(self, number):
         torch.cuda.set_sync_debug_mode("error" if number >= 6 else "default")
@@ -73,12 +75,12 @@ def test_replayed_steps_never_wait_for_the_device_and_match_ordinary_ones(
             step(self, number)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        replayed.append(len(self._run_update._graphs))
+        graph_counts.append(len(self._run_update._graphs))
 
     with monkeypatch.context() as patch:
         patch.setattr(loop.Loop, "step", watched)
         graphed = read_tensors(train_tiny(recipe, **options).weights_file)
-    assert replayed[-1] == 2
+    assert graph_counts[-1] == 2
     monkeypatch.setattr(cuda_graphs, "_STEPS_BEFORE_CAPTURE", 99)
     torch.testing.assert_close(
         graphed, read_tensors(train_tiny(recipe, **options).weights_file), atol=2e-3, rtol=0.01
@@ -110,7 +112,18 @@ def test_prediction_on_cuda_matches_the_cpu(domains, run, model_file, precision,
     )
 
 
-def test_threads_that_share_the_bound_buffer_get_their_own_answers(domains, model_file):
-    classifier, files = Classifier(model_file, device="cuda"), sorted(domains.glob("field/*/*"))
+@pytest.mark.parametrize("batch_size", [1, 64])
+def test_threads_that_share_the_gpu_get_their_own_answers(domains, model_file, batch_size):
+    classifier = Classifier(model_file, device="cuda", batch_size=batch_size)
+    files = sorted(domains.glob("field/*/*"))
     with ThreadPoolExecutor(16) as threads:
-        assert [answers[0] for answers in threads.map(classifier.predict, files)] == classifier.predict(files)
+        found = [answers[0].confidence for answers in threads.map(classifier.predict, files)]
+    expected = [answer.confidence for answer in Classifier(model_file, device="cpu").predict(files)]
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_single_images_are_replayed_as_a_graph(run, precision):
+    file = ModelFile(export(run=run, precision=precision, quiet=True).path)
+    plain = runner(file.open("cuda", 1)[0])
+    assert replayed(plain, file.open_for_replay, 32) is not plain

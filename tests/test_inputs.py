@@ -13,7 +13,6 @@ from PIL import Image
 from bvcr import BvcrError, Classifier
 from bvcr.images import decoding, many
 from bvcr.images.sources import expand
-from bvcr.runtime import BoundSession, open_session
 from helpers import COLOURS, save_noisy
 
 
@@ -42,10 +41,9 @@ def test_bytes_open_files_and_arrays_get_the_files_answer(classifier, file):
     ):
         assert [x.top for x in classifier.predict(given, channels=channels)] == [expected.top] * count
     assert classifier.predict(rgb[..., 0]) == classifier.predict(Image.open(file).getchannel(0))
-    assert [x.error for x in classifier.predict([b"", content[:99]])] == [
-        "empty file",
-        "damaged image: image file is truncated",
-    ]
+    empty, cut = (x.error for x in classifier.predict([b"", content[:99]]))
+    assert empty == "empty file"
+    assert cut.startswith("damaged image: image file is truncated")
 
 
 def test_a_camera_may_reuse_its_buffer(classifier):
@@ -101,11 +99,3 @@ def test_a_script_with_no_main_guard_runs_once(domains, model_file):
     )
     result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=120)
     assert (result.stdout, result.stderr) == ("180\n", "")
-
-
-def test_bound_buffers_give_each_batch_its_own_answers(classifier, model_file):
-    bound = BoundSession(open_session(model_file, "cpu", 1)[0], 16, 32, device="cpu")
-    for count in (1, 5, 1, 16, 40, 8):
-        pixels = np.random.default_rng().integers(0, 256, (count, 32, 32, 3), np.uint8)
-        for ours, plain in zip(bound(pixels), classifier.outputs(pixels), strict=True):
-            np.testing.assert_allclose(ours, plain, atol=1e-5)

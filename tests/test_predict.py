@@ -14,8 +14,9 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from bvcr import BvcrError, Classifier, runtime
+from bvcr import BvcrError, Classifier
 from bvcr.cli import predict
+from bvcr.runtime import sessions
 from helpers import COLOURS, command, parse_csv, save_noisy, script
 
 
@@ -107,27 +108,27 @@ def test_prediction_and_help_import_no_torch(domains):
 
 
 def test_a_cuda_session_that_falls_back_is_reported_as_the_cpu(monkeypatch):
-    create = runtime._create
-    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
-    monkeypatch.setattr(runtime, "_create", lambda path, use_cuda, threads: create(path, False, threads))
+    create = sessions._create
+    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions, "_create", lambda path, use_cuda, threads: create(path, False, threads))
     assert Classifier().device == "cpu"
     result = invoke(".", "--device=cuda")
     assert (result.exit_code, result.stdout) == (1, "")
     assert "CUDA was asked for" in result.stderr
 
 
-@pytest.mark.skipif(runtime._CUDA not in runtime.ort.get_available_providers(), reason="a CPU-only runtime")
+@pytest.mark.skipif(sessions._CUDA not in sessions.ort.get_available_providers(), reason="a CPU-only runtime")
 def test_a_full_gpu_is_not_taken_for_a_damaged_model(monkeypatch):
-    create = runtime.ort.InferenceSession
+    create = sessions.ort.InferenceSession
 
     def full(content, options, providers):
         if len(providers) > 1:
             raise Exception("[with THRW = true] CUBLAS failure 3: the resource allocation failed ; GPU=0")
         return create(content, options, providers=providers)
 
-    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
-    monkeypatch.setattr(runtime.ort, "preload_dlls", lambda: None)
-    monkeypatch.setattr(runtime.ort, "InferenceSession", full)
+    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions.ort, "preload_dlls", lambda: None)
+    monkeypatch.setattr(sessions.ort, "InferenceSession", full)
     assert Classifier().device == "cpu"
     with pytest.raises(BvcrError, match=r"memory full\? It failed with: CUBLAS failure 3"):
         Classifier(device="cuda")
@@ -137,20 +138,18 @@ def test_a_full_gpu_is_not_taken_for_a_damaged_model(monkeypatch):
 
 
 def test_a_gpu_whose_first_batch_fails_gives_way_to_the_cpu(domains, monkeypatch):
-    expected, create = invoke(domains, "--device=cpu").stdout, runtime._create
+    expected, create = invoke(domains, "--device=cpu").stdout, sessions._create
 
     def without_cudnn(path, use_cuda, threads):
         session = create(path, False, threads)
         if use_cuda:
-            session.get_providers = lambda: [runtime._CUDA]
-            session.io_binding = Mock()
-            session.run = session.run_with_iobinding = Mock(side_effect=Exception("libcudnn.so.9 is missing"))
+            session.get_providers = lambda: [sessions._CUDA]
+            session.run = Mock(side_effect=Exception("libcudnn.so.9 is missing"))
         return session
 
-    monkeypatch.setattr(runtime, "_has_cuda_device", lambda: True)
-    monkeypatch.setattr(runtime, "_create", without_cudnn)
-    monkeypatch.setattr(runtime.ort, "get_available_providers", lambda: [runtime._CUDA])
-    monkeypatch.setattr(runtime.ort, "OrtValue", Mock())
+    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions, "_create", without_cudnn)
+    monkeypatch.setattr(sessions.ort, "get_available_providers", lambda: [sessions._CUDA])
     result = invoke(domains)
     assert (result.exit_code, result.stdout) == (0, expected)
     assert all(said in result.stderr for said in ("Using the CPU", "libcudnn.so.9", "on cpu"))

@@ -15,7 +15,7 @@ from bvcr.images import Pixels, load_image
 from bvcr.intervals import Z_ONE_SIDED_95
 from bvcr.parallel import core_count, map_ahead
 from bvcr.results import read_table
-from bvcr.runtime import Outputs
+from bvcr.runtime.sessions import Outputs
 from bvcr.train import Run
 
 CALIBRATION_IMAGES = 64
