@@ -13,9 +13,9 @@ from bvcr.cli.common import (
     device_option,
     from_option,
     host_option,
+    importing,
     model_option,
     once,
-    require_extra,
 )
 from bvcr.errors import UsageError
 
@@ -55,11 +55,9 @@ def main(model: Path, host: str, port: int | None, device: str, **options: Any) 
     """Classify images in the browser. With --target, label them and adapt the model too."""
     if not options["target"] and any(options[name] for name in ("source", "classes", "from_run")):
         raise UsageError("Labelling needs a --target.")
-    require_extra("app")
-    if options["target"]:
-        require_extra("train")
-    from bvcr.serving.server import serve
-    from bvcr_app.application import open_app
+    with importing("app", *(["train"] if options["target"] else [])):
+        from bvcr.serving.server import serve
+        from bvcr_app.application import open_app
 
     ports, labelling = range(port, port + 1) if port else _PORTS, bool(options["target"])
     serve(

@@ -9,9 +9,9 @@ from bvcr.cli.common import (
     Command,
     config_option,
     device_option,
+    importing,
     once,
     recipe_option,
-    require_extra,
     teacher_option,
     teacher_weights_option,
     weights_option,
@@ -61,9 +61,9 @@ def main(out: Path, **options: Any) -> None:
 
     Finished runs are skipped. The table goes to standard output, results.md and results.csv.
     """
-    require_extra("train")
-    from bvcr.train.benchmark import benchmark
-    from bvcr.train.benchmark.table import markdown
+    with importing("train"):
+        from bvcr.train.benchmark import benchmark
+        from bvcr.train.benchmark.table import markdown
 
     rows = benchmark(out=out, **options)
     click.echo(markdown(rows), nl=False)

@@ -1,5 +1,6 @@
 """What all commands share: options, and failures without a traceback."""
 
+import gc
 import importlib.util
 import signal
 import threading
@@ -138,7 +139,20 @@ class Command(click.Command):
             raise click.ClickException("Out of memory.") from error
 
 
-def require_extra(extra: str) -> None:
+@contextmanager
+def importing(*extras: str) -> Iterator[None]:
+    """For the imports that need these extras. What they make lasts, so the collector need never search it."""
+    for extra in extras:
+        _require(extra)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _require(extra: str) -> None:
     missing = [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]
     if missing:
         raise BvcrError(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bvcr.cli.common import Command, device_option, host_option, model_option, require_extra
+from bvcr.cli.common import Command, device_option, host_option, importing, model_option
 
 
 @click.command(cls=Command)
@@ -16,9 +16,9 @@ from bvcr.cli.common import Command, device_option, host_option, model_option, r
 @click.option("--queue", type=click.IntRange(min=1), help="The most images that may wait. Default: 256.")
 def main(model: Path, host: str, port: int, device: str, queue: int | None) -> None:
     """Classify images over HTTP: POST /api/classify. /docs describes every route."""
-    require_extra("serve")
-    from bvcr.serving.routes import open_api_alone
-    from bvcr.serving.server import serve
+    with importing("serve"):
+        from bvcr.serving.routes import open_api_alone
+        from bvcr.serving.server import serve
 
     serve(
         partial(open_api_alone, queue=queue),

@@ -9,9 +9,9 @@ from bvcr.cli.common import (
     classes_option,
     config_option,
     device_option,
+    importing,
     new_class_option,
     once,
-    require_extra,
     teacher_option,
     teacher_weights_option,
     weights_option,
@@ -53,7 +53,7 @@ def main(**options: Any) -> None:
 
     Fill in its label column, then pass it to bvcr-train --labeled.
     """
-    require_extra("train")
-    from bvcr.train import suggest
+    with importing("train"):
+        from bvcr.train import suggest
 
     suggest(**options)

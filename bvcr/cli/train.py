@@ -10,11 +10,11 @@ from bvcr.cli.common import (
     config_option,
     device_option,
     from_option,
+    importing,
     model_size_option,
     new_class_option,
     once,
     recipe_option,
-    require_extra,
     teacher_option,
     teacher_weights_option,
     weights_option,
@@ -96,7 +96,7 @@ def main(resume: str | None, **options: Any) -> None:
     bvcr-train --from runs/RUN --target next-month/
     bvcr-train --classes mug,lamp,chair --target field/
     """
-    require_extra("train")
-    from bvcr.train import train
+    with importing("train"):
+        from bvcr.train import train
 
     train(resume=resume or resume is not None, **options)

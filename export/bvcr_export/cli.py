@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bvcr.cli.common import Command, require_extra
+from bvcr.cli.common import Command, importing
 
 
 @click.command(cls=Command)
@@ -20,9 +20,9 @@ from bvcr.cli.common import Command, require_extra
 )
 def main(model: Path, run: str | None, precision: str) -> None:
     """Write a trained run as one ONNX file, MODEL, and check it against torch."""
-    require_extra("train")
-    from bvcr.console import Reporter
-    from bvcr_export import export
+    with importing("train"):
+        from bvcr.console import Reporter
+        from bvcr_export import export
 
     export(model, run, precision=precision)
     option = "" if model == Path("model.onnx") else f" --model {shlex.quote(str(model))}"

@@ -20,6 +20,7 @@ from bvcr.model_card import (
     ModelCard,
 )
 from bvcr.train.models.model import Model
+from bvcr_export.blocks import blocks_set_aside, write_blocks
 
 OPSET = 20
 _MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file, less room for the graph.
@@ -32,6 +33,7 @@ def to_onnx(model: Model, images: Tensor, backbone: str) -> onnx.ModelProto:
         with (
             warnings.catch_warnings(action="ignore"),
             only_errors_from("torch.onnx", "onnxscript", "onnx_ir"),
+            blocks_set_aside(model) as stacks,
         ):
             program = torch.onnx.export(
                 model,
@@ -51,6 +53,7 @@ def to_onnx(model: Model, images: Tensor, backbone: str) -> onnx.ModelProto:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
         raise BvcrError(f"PyTorch cannot export the backbone {backbone}: {reason}") from error
     assert program is not None
+    write_blocks(program.model, stacks)
     ClearMetadataAndDocStringPass()(program.model)  # Each node carries a stack trace, with local paths.
     return program.model_proto
 

@@ -30,7 +30,7 @@ def load_model(file: Path, settings: Settings, classes: int) -> Model:
     """Needs no download: a run's file holds every weight."""
     backbone = load_backbone(settings.backbone, settings.image_size, settings.tuned_blocks, pretrained=False)
     model, weights = build_model(backbone, settings, classes), read_tensors(file)
-    if not all(tensor.isfinite().all() for tensor in weights.values()):
+    if not all(tensor.sum().isfinite() for tensor in weights.values()):
         raise BvcrError(f"{file} is damaged: some of its weights are not numbers.")
     model.smoothing.copy_(weights.pop("smoothing", torch.zeros(())))  # Formats 1 and 2 had none.
     try:
