@@ -38,3 +38,15 @@ def write_domain(
         (class_folder := folder / str(number % classes)).mkdir(parents=True, exist_ok=True)
         (class_folder / f"{number}.jpg").write_bytes(contents[number % distinct] + str(number).encode())
     return folder
+
+
+def write_patterns(folder: Path, count: int, classes: int, haze: float) -> Path:
+    """folder/<class>/*.jpg, all different, for any number of classes. Each class is a pattern of colours."""
+    patterns = np.random.default_rng(0).uniform(0, 255, (classes, 4, 4, 3))
+    rng = np.random.default_rng([count, round(100 * haze)])
+    for number in range(count):
+        pixels = (1 - haze) * rng.normal(patterns[number % classes], 40) + 255 * haze
+        (class_folder := folder / f"kind {number % classes}").mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).resize((64, 64))
+        picture.save(class_folder / f"{number}.jpg")
+    return folder
