@@ -67,9 +67,9 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.get_num_threads()} threads)"
 
 
-def forward_batch_size(device: torch.device) -> int:
-    # On a CPU, small batches stay in the processor's cache.
-    return 128 if device.type == "cuda" else 4
+def forward_batch_size(device: torch.device, image_size: int = 224) -> int:
+    """On a CPU, as many pixels as stay in the processor's cache."""
+    return 128 if device.type == "cuda" else min(64, max(4, 4 * 224**2 // image_size**2))
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

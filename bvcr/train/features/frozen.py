@@ -39,7 +39,7 @@ def embedder(network: nn.Module) -> Callable[[Tensor], Tensor]:
             return network(batch)
 
     def embed(pixels: Tensor) -> Tensor:
-        batches = pixels.split(forward_batch_size(pixels.device))
+        batches = pixels.split(forward_batch_size(pixels.device, pixels.shape[1]))
         with one_batch_per_core(pixels.device) as threads:
             return torch.cat(list(map_ahead(run, batches, 2 * threads, threads)))
 
@@ -105,7 +105,7 @@ class CachedViews:
         self, store: ImageStore, missing: Sequence[set[str]], device: torch.device, reporter: Reporter
     ) -> Iterator[tuple[int, str, Tensor]]:
         """Computes and caches each view's `missing` digests, and yields (view number, digest, output)."""
-        size = forward_batch_size(device)
+        size = forward_batch_size(device, self._size)
         jobs = []
         for number, digests in enumerate(map(sorted, missing)):
             jobs += [(digests[start : start + size], number) for start in range(0, len(digests), size)]

@@ -63,7 +63,7 @@ def _seconds_each(run: Callable[[Tensor], Tensor], key: FeatureKey, device: torc
     count = (
         _MOST_TIMED
         if device.type == "cuda"
-        else min(_MOST_TIMED, forward_batch_size(device) * torch.get_num_threads())
+        else min(_MOST_TIMED, forward_batch_size(device, key.image_size) * torch.get_num_threads())
     )
     pixels = torch.zeros(count, key.image_size, key.image_size, 3, dtype=torch.uint8, device=device)
     run(pixels).cpu()  # The first batch pays for setting up.

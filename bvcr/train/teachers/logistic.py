@@ -1,5 +1,6 @@
 """Logistic regression on frozen features, and with it the S+T baseline."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from bvcr.train.data.rows import Rows
 _S_AND_T_PENALTY = 1e-4
 _ITERATIONS = 40
 _FEW_CLASSES = 32
+_LOGITS_AT_ONCE = 2**19  # They then stay in the processor's cache.
 
 
 class Linear(NamedTuple):
@@ -29,7 +31,8 @@ def fit_linear(features: Tensor, labels: Tensor, weights: Tensor, classes: int, 
     """
     shares = weights / weights.sum()
     centre = shares @ features  # Changes only the bias, and speeds convergence.
-    centred = features - centre
+    rows = max(1, _LOGITS_AT_ONCE // classes)
+    blocks = list(zip(*(x.split(rows) for x in (features - centre, labels, shares)), strict=True))
     linear = Linear(torch.zeros(features.shape[1], classes), torch.zeros(classes))
     optimizer = torch.optim.LBFGS(
         [tensor.requires_grad_() for tensor in linear],
@@ -38,12 +41,18 @@ def fit_linear(features: Tensor, labels: Tensor, weights: Tensor, classes: int, 
         line_search_fn="strong_wolfe",
     )
 
+    def terms() -> Iterator[Tensor]:
+        yield penalty * linear.weight.square().sum()
+        for part, wanted, share in blocks:
+            yield share @ F.cross_entropy(linear.logits(part), wanted, reduction="none")
+
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = shares @ F.cross_entropy(linear.logits(centred), labels, reduction="none")
-        value = value + penalty * linear.weight.square().sum()
-        value.backward()
-        return value.detach()
+        total = torch.zeros(())
+        for term in terms():
+            term.backward()
+            total += term.detach()
+        return total
 
     optimizer.step(loss)
     weight = linear.weight.detach()
