@@ -40,7 +40,7 @@ _CONFIG = 'backbone = "test_vit"\nweights = "tiny.safetensors"\nimage_size = 32\
 _TASK = "--source=source", "--target=target", "--config=tiny.toml"
 _COMMANDS = {
     "`bvcr-train`": ("train", *_TASK, "--out=cold"),
-    "`bvcr-train --recipe fast`, warm cache": ("train", *_TASK, "--recipe=fast", "--out=warm"),
+    "`bvcr-train --recipe fast`": ("train", *_TASK, "--recipe=fast", "--out=fast"),
     "`bvcr-suggest`, warm cache": ("suggest", *_TASK, "--output=suggested.csv"),
     "`bvcr-export`": ("export", "model.onnx", "--run=cold"),
     "`bvcr-predict`": ("predict", "target"),

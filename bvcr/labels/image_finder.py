@@ -34,7 +34,8 @@ class ImageFinder:
         if not path.strip():
             raise BvcrError(f"{where}: a label with no path.")
         for candidates in self._candidates(path):
-            found = {os.path.realpath(file): file for file in reversed(candidates) if os.path.isfile(file)}
+            files = list(filter(os.path.isfile, reversed(candidates)))
+            found = {os.path.realpath(file) if files[1:] else file: file for file in files}
             if len(found) > 1:
                 raise BvcrError(
                     f"{where}: {path} could be {' or '.join(sorted(found)[:3])}. Give the full path."

@@ -4,6 +4,7 @@ Each save numbers its rows in the column `edit`. A file whose highest number has
 older copy, and gets the later edits back from the journal.
 """
 
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -111,11 +112,12 @@ class Ledger:
                 classes.append(label)
             return self._names.find(label) or (NO_CLASS if means_no_class(label) else SKIPPED)
 
-        rows = {self._project.name_of(path): cells for path, cells in sheet.images().items()}
+        listed, class_of = sheet.images(), functools.cache(self._names.find)
+        rows = dict(zip(self._project.names_of(listed), listed.values(), strict=True))
         self.states = {image: state_of(cells) for image, cells in rows.items()}
         self._newest = max(map(_edit_number, rows.values()), default=0)
         self.guesses = {
-            image: [guess for x in GUESS_COLUMNS if (guess := self._names.find(cells.get(name_key(x), "")))]
+            image: [guess for x in GUESS_COLUMNS if (guess := class_of(cells.get(name_key(x), "")))]
             for image, cells in rows.items()
         }
         self.classes, self.not_found = sorted(classes, key=name_key), list(sheet.not_found.values())

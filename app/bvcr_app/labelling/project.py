@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -72,19 +72,22 @@ class Project:
     def images(self) -> dict[str, None]:
         """The target's, as they are now or were a moment ago."""
         if (start := time.monotonic()) >= self._next_scan:
-            found = dict.fromkeys(
-                self.name_of(path) for folder in self.targets for path in find_images(folder)
-            )
+            paths = (os.path.realpath(path) for folder in self.targets for path in find_images(folder))
+            found = dict.fromkeys(self.names_of(paths))
             self._images = self._images if found == self._images else found
             self._next_scan = start + (time.monotonic() - start) / _SHARE_OF_TIME_FOR_SCANS
         return self._images
 
     def name_of(self, path: str) -> str:
-        real = os.path.realpath(path)
-        try:
-            return os.path.relpath(real, os.path.realpath(self.labeled.parent))
-        except ValueError:  # It lies on another drive.
-            return real
+        return next(self.names_of([os.path.realpath(path)]))
+
+    def names_of(self, real_paths: Iterable[str]) -> Iterator[str]:
+        home = os.path.realpath(self.labeled.parent)
+        for path in real_paths:
+            try:
+                yield os.path.relpath(path, home)
+            except ValueError:  # It lies on another drive.
+                yield path
 
     def path_of(self, image: str) -> str:
         return os.path.normpath(os.path.join(os.path.realpath(self.labeled.parent), image))
