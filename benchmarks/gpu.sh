@@ -10,7 +10,7 @@ for row in "$@"; do
     tests) python -m pytest -m gpu ;;
     jpegs | torch | one | decoding) python benchmarks/speed_warm.py --device cuda --part "$row" --files 4096 --repeats 2 ;;
     cold) python benchmarks/speed_predict.py --device cuda --part cold --repeats 1 ;;
-    serve) python benchmarks/speed_serve.py --device cuda --files 4000 --repeats 1 ;;
+    serve) python benchmarks/speed_serve.py --device cuda --precision fp16 --files 4000 --repeats 1 ;;
     step) python benchmarks/speed_step.py --device cuda --repeats 2 ;;
     run) python benchmarks/speed_run.py --device cuda ;;
     memory) python benchmarks/memory.py --device cuda --train 90000 ;;

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -96,7 +97,7 @@ def app() -> Timings:
         yield "The app, from its start to its first suggestions", time.perf_counter() - start
         yield (
             "The app, showing an image and saving its label",
-            timed(lambda: [label_one() for _ in range(9)]) / 9,
+            statistics.median(timed(label_one) for _ in range(9)),
         )
         yield "The app's slowest view", max(timed(partial(view, x)) for x in ("sheet", "gallery", "classes"))
         yield f"The app, classifying {UPLOADS} uploads", timed(classify)

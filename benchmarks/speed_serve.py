@@ -65,12 +65,20 @@ def seconds_for(port: int, bodies: Sequence[bytes], clients: int) -> float:
 @click.command(cls=Command)
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option("--model-size", type=click.Choice(["small", "medium"]), default="medium", show_default=True)
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "fp16", "int8"]),
+    default="fp32",
+    help="The plain handler keeps fp32.",
+)
 @click.option("--files", type=click.IntRange(min=CLIENTS), default=2000, show_default=True)
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True)
-def main(device: str, model_size: str, files: int, repeats: int) -> None:
+def main(device: str, model_size: str, precision: str, files: int, repeats: int) -> None:
     print_header("fastapi", "uvicorn")
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
-        model = write_model(Path(scratch, "model.onnx"), model_size=model_size)
+        full, model = (
+            write_model(Path(scratch, f"{x}.onnx"), x, model_size=model_size) for x in ("fp32", precision)
+        )
         folder = write_domain(Path(scratch, "images"), files)
         bodies, side = (
             [x.read_bytes() for x in folder.rglob("*.jpg")],
@@ -78,7 +86,7 @@ def main(device: str, model_size: str, files: int, repeats: int) -> None:
         )
         flags = "--model", model, "--device", device
         ours = servers.enter_context(listening(*bvcr("serve"), *flags, "--port", "PORT"))
-        plain = servers.enter_context(listening(plain_server.__file__, device, model, "PORT", side))
+        plain = servers.enter_context(listening(plain_server.__file__, device, full, "PORT", side))
         jobs = {
             "ours": partial(seconds_for, ours, bodies, CLIENTS),
             "a plain FastAPI handler": partial(seconds_for, plain, bodies, CLIENTS),
@@ -87,7 +95,7 @@ def main(device: str, model_size: str, files: int, repeats: int) -> None:
         seconds = in_turns(jobs, repeats)
         for name in list(jobs)[1:]:
             print_row(
-                f"{files} images from {CLIENTS} clients, `{model_size}`, against {name}",
+                f"{files} images from {CLIENTS} clients, `{model_size}`, {precision}, against {name}",
                 seconds[name],
                 seconds["ours"],
             )
@@ -95,7 +103,8 @@ def main(device: str, model_size: str, files: int, repeats: int) -> None:
             {str(port): partial(seconds_for, port, bodies[:50], 1) for port in (plain, ours)}, repeats
         )
         print_row(
-            f"One request at a time, `{model_size}`", *([x / 50 for x in each] for each in alone.values())
+            f"One request at a time, `{model_size}`, {precision}",
+            *([x / 50 for x in each] for each in alone.values()),
         )
 
 

@@ -79,6 +79,13 @@ def busy_share(step: Callable[[], None], device: torch.device) -> float:
     return busy / (reached - spans[0][0])
 
 
+def gibibytes_held(store: ImageStore, device: torch.device) -> float:
+    """Of the whole GPU, so that CUDA's own share counts. Nothing else may be using it."""
+    seconds_each(our_step(store, THRESHOLDS["late"], device), 40, device)
+    free, total = torch.cuda.mem_get_info(device)
+    return (total - free) / 2**30
+
+
 @click.command(cls=Command)
 @device_option
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True)
@@ -91,6 +98,7 @@ def main(device: str, repeats: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, closing(ImageStore()) as store:
         folders = [write_domain(Path(scratch, style), IMAGES, style=style) for style in ("photo", "clipart")]
         store.scan(list(find_images(scratch)), {224: ()}, Reporter(quiet=True))
+        held = gibibytes_held(store, chosen) if on_gpu else None  # Before the baseline takes any.
         plain = PlainBvcr(folders[0], folders[1], chosen, workers=16 if on_gpu else 2)
         for stage, threshold in THRESHOLDS.items():
             ours = our_step(store, threshold, chosen)
@@ -102,7 +110,9 @@ def main(device: str, repeats: int) -> None:
                 in_turns(jobs, 1)  # Both choose their kernels, and ours captures its graphs.
             print_row(f"A `paper` step, {stage} in a run", *in_turns(jobs, repeats).values())
         if on_gpu:
-            click.echo(f"\nThe GPU is busy {busy_share(ours, chosen):.0%} of the time.")
+            click.echo(
+                f"\nThe GPU is busy {busy_share(ours, chosen):.0%} of the time. bvcr holds {held:.1f} GiB."
+            )
 
 
 if __name__ == "__main__":

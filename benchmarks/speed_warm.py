@@ -45,20 +45,25 @@ class Bench:
         return write_model(self.scratch / "fp32.onnx", model_size=self.size)
 
     @cached_property
-    def classifier(self) -> Classifier:
-        """In fp16 on a GPU."""
+    def best(self) -> Path:
         on_gpu = self.device == "cuda"
-        file = write_model(self.scratch / "fp16.onnx", "fp16", model_size=self.size) if on_gpu else self.full
-        return Classifier(file, device=self.device)
+        return write_model(self.scratch / "fp16.onnx", "fp16", model_size=self.size) if on_gpu else self.full
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier(self.best, device=self.device)
 
     def compare(
-        self, work: str, baseline: Callable[[], object], ours: Callable[[], object], per: int = 1
+        self, work: str, baseline: Callable[[], object], ours: Callable[[], object], calls: int = 1
     ) -> None:
+        def seconds_each(job: Callable[[], object]) -> float:
+            return sum(timed(job) for _ in range(calls)) / calls
+
         jobs: dict[str, Callable[[], float]] = {
-            "baseline": partial(timed, baseline),
-            "ours": partial(timed, ours),
+            "baseline": partial(seconds_each, baseline),
+            "ours": partial(seconds_each, ours),
         }
-        print_row(work, *([x / per for x in each[1:]] for each in in_turns(jobs, 1 + self.repeats).values()))
+        print_row(work, *(each[1:] for each in in_turns(jobs, 1 + self.repeats).values()))
 
     def plain_loop(self, files: list[Path]) -> Callable[[], None]:
         run, side = plain_prediction.load(self.device, str(self.full)), self.classifier.card.image_size
@@ -87,13 +92,12 @@ class Bench:
 
     def one(self) -> None:
         file = next(self.images.rglob("*.jpg"))
-        plain, ours = self.plain_loop([file]), partial(self.classifier.predict, file)
-        self.compare(
-            f"One image, `{self.size}`, against the plain loop",
-            lambda: [plain() for _ in range(_SINGLE_CALLS)],
-            lambda: [ours() for _ in range(_SINGLE_CALLS)],
-            per=_SINGLE_CALLS,
-        )
+        plain, classifiers = self.plain_loop([file]), {"": self.classifier}
+        if self.device == "cuda":
+            classifiers[", `batch_size=1`"] = Classifier(self.best, device="cuda", batch_size=1)
+        for how, classifier in classifiers.items():
+            work = f"One image, `{self.size}`{how}, against the plain loop"
+            self.compare(work, plain, partial(classifier.predict, file), _SINGLE_CALLS)
 
     def decoding(self) -> None:
         def one_by_one() -> None:
