@@ -1,6 +1,7 @@
 """Running a frozen network over the images, through the cache."""
 
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -39,8 +40,9 @@ def embedder(network: nn.Module) -> Callable[[Tensor], Tensor]:
             return network(batch)
 
     def embed(pixels: Tensor) -> Tensor:
-        batches = pixels.split(forward_batch_size(pixels.device, pixels.shape[1]))
         with one_batch_per_core(pixels.device) as threads:
+            fair_share = max(1, math.ceil(len(pixels) / threads))
+            batches = pixels.split(min(fair_share, forward_batch_size(pixels.device, pixels.shape[1])))
             return torch.cat(list(map_ahead(run, batches, 2 * threads, threads)))
 
     return embed
