@@ -16,8 +16,6 @@ from unittest.mock import patch
 
 import click
 import httpx
-import safetensors.torch
-import timm
 import torch
 
 from bvcr import Classifier
@@ -27,6 +25,7 @@ from bvcr_app.web import value
 from pictures import write_patterns
 from speed_serve import CLIENTS, listening, load
 from timing import bvcr, hardware, python, spread, timed
+from untrained import write_weights
 
 
 class Size(NamedTuple):
@@ -56,7 +55,7 @@ def write_inputs(size: Size) -> None:
     write_patterns(Path("target"), size.target, size.classes, haze=0.3)
     write_patterns(Path("fresh"), size.target, size.classes, haze=0.31)
     torch.manual_seed(0)
-    safetensors.torch.save_file(timm.create_model("test_vit", img_size=32).state_dict(), "tiny.safetensors")
+    write_weights(Path("tiny.safetensors"), "test_vit", img_size=32)
     Path("tiny.toml").write_text(_CONFIG)
 
 

@@ -76,9 +76,9 @@ def seconds_for(port: int, bodies: Sequence[bytes], clients: int) -> float:
 def main(device: str, model_size: str, precision: str, files: int, repeats: int) -> None:
     print_header("fastapi", "uvicorn")
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
-        full, model = (
-            write_model(Path(scratch, f"{x}.onnx"), x, model_size=model_size) for x in ("fp32", precision)
-        )
+        full = model = write_model(Path(scratch, "fp32.onnx"), model_size=model_size)
+        if precision != "fp32":
+            model = write_model(Path(scratch, "reduced.onnx"), precision, model_size=model_size)
         folder = write_domain(Path(scratch, "images"), files)
         bodies, side = (
             [x.read_bytes() for x in folder.rglob("*.jpg")],

@@ -1,6 +1,7 @@
 """Models with random weights, which run as fast as trained ones and need no download."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import timm
@@ -17,8 +18,8 @@ from bvcr_export.quantise import to_int8
 CLASSES = [str(number) for number in range(31)]
 
 
-def write_weights(file: Path, backbone: str = "dinov2-s") -> Path:
-    safetensors.torch.save_file(timm.create_model(canonical_name(backbone)).state_dict(), file)
+def write_weights(file: Path, backbone: str = "dinov2-s", **options: Any) -> Path:
+    safetensors.torch.save_file(timm.create_model(canonical_name(backbone), **options).state_dict(), file)
     return file
 
 
