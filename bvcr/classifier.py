@@ -82,7 +82,7 @@ class Classifier:
     """An exported model, ready to predict. One instance may serve several threads.
 
     On the CPU, `workers` batches run at once. The default, one for each core, classifies the most images
-    in a second; 1 gives all the cores to one batch. On CUDA, a `batch_size` of 1 answers one image soonest.
+    in a second; 1 gives all the cores to one batch. On CUDA, a `batch_size` of 1 replays a captured graph.
     """
 
     def __init__(
