@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,13 +18,14 @@ from bvcr.model_card import INT8_CONVOLUTIONS_KEY, SEEN_IMAGES_KEY, ModelCard
 from bvcr.parallel import map_ahead, worker_count
 from bvcr.runtime.cpu import LONE_THREADS, BulkOrLone
 from bvcr.runtime.cuda import BATCHES_AT_ONCE, Padded, replayed
-from bvcr.runtime.sessions import CUDA_NEEDS, ModelFile, Outputs, Runner, device_of, runner
+from bvcr.runtime.sessions import CUDA_NEEDS, ModelFile, ModelSource, Outputs, Runner, device_of, runner
 from bvcr.seen_images import SeenImages
 
 UNCERTAIN_BELOW = 0.7
 """Where an answer must be called sure or not, and the user has set no threshold."""
 
 Verdict = Literal["sure", "uncertain", "unknown"]
+_Arguments = tuple[ModelFile, str, int | None, int | None]
 
 _LARGEST_SMALL_IMAGE = 160
 _CUDA_BATCH_SIZE = 64
@@ -79,7 +79,7 @@ def rank_classes(
 
 
 class Classifier:
-    """An exported model, ready to predict. One instance may serve several threads.
+    """An exported model, ready to predict. One instance may serve several threads, be pickled, or be forked.
 
     On the CPU, `workers` batches run at once. The default, one for each core, classifies the most images
     in a second; 1 gives all the cores to one batch. On CUDA, a `batch_size` of 1 replays a captured graph.
@@ -87,7 +87,7 @@ class Classifier:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "model.onnx",
+        model: ModelSource = "model.onnx",
         *,
         device: str = "auto",
         batch_size: int | None = None,
@@ -95,16 +95,25 @@ class Classifier:
     ) -> None:
         if any(count is not None and count < 1 for count in (batch_size, workers)):
             raise UsageError("batch_size and workers must be at least 1.")
-        cores = worker_count()
+        self._open(ModelFile.read(model), device, batch_size, workers)
+
+    def __getstate__(self) -> _Arguments:
+        return self._arguments
+
+    def __setstate__(self, arguments: _Arguments) -> None:
+        self._open(*arguments)
+
+    def _open(self, file: ModelFile, device: str, batch_size: int | None, workers: int | None) -> None:
+        self._arguments, cores = (file, device, batch_size, workers), worker_count()
         self._workers = min(workers or cores, cores)
-        self._model, file, threads = model, ModelFile(Path(model)), cores - self._workers + 1
+        self._model, threads = file.name, cores - self._workers + 1
         session, problem = file.open(device, threads)
         metadata = session.get_modelmeta().custom_metadata_map
-        self.card = ModelCard.from_metadata(metadata, str(model))
+        self.card = ModelCard.from_metadata(metadata, file.name)
         self.classes = self.card.classes
         self._seen = metadata.get(SEEN_IMAGES_KEY)
         if session.get_outputs()[0].shape[-1] != len(self.classes):
-            raise BvcrError(f"{model} is damaged: its class names do not fit its output.")
+            raise BvcrError(f"{file.name} is damaged: its class names do not fit its output.")
         self._run: Runner
         self.device, side = device_of(session), self.card.image_size
         if self.device == "cuda":
@@ -130,6 +139,12 @@ class Classifier:
                 self._run = BulkOrLone(self._run, lambda: runner(file.open("cpu", more)[0]))
         self.fallback = problem and f"Using the CPU, as ONNX Runtime cannot use the GPU. {problem}"
         """Why a GPU that is there goes unused, or None."""
+        self._process = os.getpid()
+
+    def _open_again_in_a_fork(self) -> None:
+        """The sessions' threads and locks are the parent's."""
+        if self._process != os.getpid():
+            self._open(*self._arguments)
 
     @property
     def seen(self) -> SeenImages | None:
@@ -155,6 +170,7 @@ class Classifier:
         """Like `predict`, but yields each answer as it is ready, in flat memory."""
         if top_k < 1:
             raise UsageError("top_k must be at least 1.")
+        self._open_again_in_a_fork()  # Before the threads, which would each do it.
         ahead = 2 * max(self.batch_size, self._workers)
         decoded = decode_all(expand(images, channels), self.card.image_size, ahead)
         batches = iter(lambda: list(itertools.islice(decoded, self.batch_size)), [])
@@ -168,6 +184,7 @@ class Classifier:
 
     def outputs(self, pixels: Pixels) -> Outputs:
         """All of the graph's, where `probabilities` is the first."""
+        self._open_again_in_a_fork()
         try:
             outputs = self._run(pixels)
         except Exception as error:

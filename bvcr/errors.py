@@ -13,6 +13,10 @@ class ImageError(BvcrError):
     """One file cannot be read as an image."""
 
 
+class OutOfMemoryError(BvcrError):
+    """The same job may work later."""
+
+
 class NotFiniteError(BvcrError):
     """A model's answers are not numbers."""
 

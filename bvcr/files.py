@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bvcr.errors import BvcrError
+from bvcr.parallel import in_each_fork
 
 StrPath = str | os.PathLike[str]
 
 _open_drafts: set[Path] = set()
+in_each_fork(_open_drafts.clear)  # A child's exit must not remove its parent's.
 
 
 def is_draft(name: str) -> bool:

@@ -1,6 +1,8 @@
 """Running a function ahead of its consumer, in bounded memory."""
 
+import functools
 import itertools
+import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -11,11 +13,29 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 16
+_FIRST_PROCESS = os.getpid()
 
 
+def in_each_fork(action: Callable[[], None]) -> Callable[[], None]:
+    """A forked child has its parent's memory, and none of its threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+    return action
+
+
+def is_child_process() -> bool:
+    return os.getpid() != _FIRST_PROCESS or multiprocessing.parent_process() is not None
+
+
+@functools.cache
 def core_count() -> int:
-    """The cores that this process may use, which a container can set below the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and by a container's quota."""
+    import loky
+
+    return loky.cpu_count()
+
+
+in_each_fork(core_count.cache_clear)  # Servers pin each of their workers to some cores.
 
 
 def worker_count() -> int:

@@ -124,6 +124,6 @@ def test_threads_that_share_the_gpu_get_their_own_answers(domains, model_file, b
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_single_images_are_replayed_as_a_graph(run, precision):
-    file = ModelFile(export(run=run, precision=precision, quiet=True).path)
+    file = ModelFile.read(export(run=run, precision=precision, quiet=True).path)
     plain = runner(file.open("cuda", 1)[0])
     assert replayed(plain, file.open_for_replay, 32) is not plain

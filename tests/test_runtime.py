@@ -17,7 +17,7 @@ from bvcr.runtime.sessions import ModelFile, runner
 
 @pytest.fixture
 def open_session(model_file):
-    return lambda: ModelFile(model_file).open("cpu", 1)[0]
+    return lambda: ModelFile.read(model_file).open("cpu", 1)[0]
 
 
 def images(count, seed=0):

@@ -3,6 +3,8 @@
 import functools
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +12,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from bvcr.errors import ImageError
 from bvcr.images.decoding import MAX_FILE_BYTES, check_file, decoded, has_image_header
-from bvcr.images.wide_samples import narrow_grey
+from bvcr.images.wide_samples import NO_DATA_KEY, narrow_grey, no_data_value
 
 __all__ = [
     "MAX_FILE_BYTES",
@@ -18,6 +20,7 @@ __all__ = [
     "ImageSource",
     "Pixels",
     "check_file",
+    "detached",
     "has_image_header",
     "load_image",
 ]
@@ -43,12 +46,26 @@ def load_image(source: ImageSource, size: int, *, keep_shape: bool = False) -> P
 
     With `keep_shape`, for showing it to a person, only its longer side is `size`.
     """
-    try:
+    with _explained():
         if isinstance(source, Image.Image):
             source.load()
             return _to_pixels(source, size, keep_shape)
         with decoded(source, least_side=size * 3 // 2) as image:  # The margin keeps the resize as sharp.
             return _to_pixels(image, size, keep_shape)
+
+
+def detached(image: Image.Image) -> Image.Image:
+    """The picture as it is now, whatever its owner does with it next. Raises ImageError."""
+    with _explained():
+        copy = image.copy()
+        copy.info[NO_DATA_KEY] = no_data_value(image)
+        return copy
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except ImageError:
         raise
     except MemoryError as error:

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageFile
 from bvcr.errors import ImageError
 from bvcr.images.bad_metadata import REMOVERS
 from bvcr.images.wide_samples import narrow_colour
+from bvcr.parallel import in_each_fork
 
 # An explicit list, because Pillow's own includes EPS, which runs Ghostscript.
 _PLUGINS = ("Jpeg", "Png", "WebP", "Avif", "Gif", "Bmp", "Tiff")
@@ -28,9 +29,15 @@ _HEADER_BYTES = 32
 _PNG_DEPTH_OFFSET = 24
 # A huge image can take gigabytes to decode, which must not be multiplied by the threads.
 _HUGE_PIXELS = 50_000_000
-_ONE_AT_A_TIME = threading.Lock()
+_one_at_a_time = threading.Lock()
 takes_huge_images = True
 _TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+@in_each_fork
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.Lock()
 
 
 def check_file(path: str | os.PathLike[str]) -> None:
@@ -210,4 +217,4 @@ def _wait_if_huge(pixels: int, turn: contextlib.ExitStack) -> None:
     if pixels > _HUGE_PIXELS:
         if not takes_huge_images:
             raise ImageError("too large for a helper process")
-        turn.enter_context(_ONE_AT_A_TIME)
+        turn.enter_context(_one_at_a_time)

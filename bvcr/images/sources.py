@@ -1,20 +1,25 @@
 """All that a program may give as images, as the three kinds that the loader reads."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bvcr.errors import UsageError
+from bvcr.errors import ImageError, UsageError
 from bvcr.folders import find_images
-from bvcr.images import MAX_FILE_BYTES, ImageSource
+from bvcr.images import MAX_FILE_BYTES, ImageSource, detached
 
 Channels = Literal["rgb", "bgr"]
 Given = ImageSource | bytearray | memoryview | IO[bytes] | NDArray[Any]
-Named = tuple[str | None, ImageSource]
+Named = tuple[str | None, ImageSource | ImageError]
+
+MOST_BYTES_COPIED = 8 * 1024**2  # Hundreds of files may be waiting for a decoder.
 
 
 def expand(images: Given | Iterable[Given], channels: Channels | None) -> Iterator[Named]:
@@ -23,11 +28,18 @@ def expand(images: Given | Iterable[Given], channels: Channels | None) -> Iterat
         raise UsageError(f"channels must be 'rgb' or 'bgr', and not {channels!r}.")
     is_one = isinstance(images, str | bytes | bytearray | memoryview | np.ndarray) or hasattr(images, "read")
     each: Any = images if isinstance(images, Iterable) and not is_one else [images]
+    # What a list holds only once can wait, and be decoded on every core.
+    uses = (
+        Counter(id(x) for x in each if isinstance(x, Image.Image))
+        if isinstance(each, list | tuple)
+        else Counter()
+    )
+    is_lazy = not isinstance(each, Collection)
     for given in each:
         if isinstance(given, str | os.PathLike):
-            yield from ((path, path) for path in find_images(given))
+            yield from ((path, _content(path) if is_lazy else path) for path in find_images(given))
         elif isinstance(given, Image.Image):
-            yield None, given
+            yield None, given if uses[id(given)] == 1 else _copy(given)
         elif isinstance(given, bytes | bytearray | memoryview):
             yield None, bytes(given)
         elif isinstance(given, np.ndarray):
@@ -38,6 +50,21 @@ def expand(images: Given | Iterable[Given], channels: Channels | None) -> Iterat
             raise UsageError(
                 f"Expected paths, bytes, open files, PIL images or NumPy arrays, not {type(given).__name__}."
             )
+
+
+def _content(path: str) -> bytes | str:
+    """A generator may delete the file, or write the next image to it. The loader words any failure."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path) and os.path.getsize(path) <= MOST_BYTES_COPIED:
+            return Path(path).read_bytes()
+    return path
+
+
+def _copy(image: Image.Image) -> Image.Image | ImageError:
+    try:
+        return detached(image)
+    except ImageError as error:
+        return error
 
 
 def _read(file: IO[bytes]) -> bytes:

@@ -25,11 +25,17 @@ _MARKER_GAP, _NEGATIVE_MARKER_GAP = 8, 2
 _CONTRAST = (1 / 4, 1 / 8)
 _SHARE_BELOW_ZERO = (0.1, 0.2)
 _NO_DATA_TAG = 42113  # GDAL's
+NO_DATA_KEY = "bvcr_no_data"
+"""In the `info` of a copy, which has no tags."""
+
+
+def no_data_value(image: Image.Image) -> str | None:
+    return getattr(image, "tag_v2", {}).get(_NO_DATA_TAG) or image.info.get(NO_DATA_KEY)
 
 
 def narrow_grey(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    if no_data := getattr(image, "tag_v2", {}).get(_NO_DATA_TAG):
+    if no_data := no_data_value(image):
         values = np.where(np.isclose(values, float(no_data)), np.float32("nan"), values.astype(np.float32))
     grey = Image.fromarray(_to_8_bits(values))
     if "transparency" in image.info:

@@ -3,38 +3,72 @@
 import contextlib
 import ctypes
 import io
+import os
 import sys
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Self
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from bvcr.errors import BvcrError, UsageError
+from bvcr.errors import BvcrError, OutOfMemoryError, UsageError
 from bvcr.images import Pixels
 from bvcr.model_card import INPUT_NAME
+from bvcr.parallel import in_each_fork
 
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Outputs = list[NDArray[np.float32]]
 Runner = Callable[[Pixels], Outputs]
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
-CUDA_NEEDS = "It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install 'onnxruntime-gpu[cuda,cudnn]')."
+_NO_MEMORY = ("bad_alloc", "bad allocation", "allocate memory")
+CUDA_NEEDS = 'It needs an NVIDIA driver, CUDA 13 and cuDNN 9 (pip install "onnxruntime-gpu[cuda,cudnn]").'
+
+
+_sessions = weakref.WeakSet[ort.InferenceSession]()
+
+
+@in_each_fork
+def _never_free_inherited_sessions() -> None:
+    """Freeing one, at exit too, waits for ever for threads that only the parent has."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
 class _LoadError(Exception):
     """Stands for ONNX Runtime's exception types, which share no base class."""
 
 
+@dataclass(frozen=True)
 class ModelFile:
     """Read once, so that all its sessions are of one model even if the file is replaced."""
 
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise BvcrError(f"No model at {path}. Make one with bvcr-export, or name one with --model.")
-        self._path, self._content = path, path.read_bytes()
+    name: str
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def read(cls, model: ModelSource) -> Self:
+        try:
+            if isinstance(model, str | os.PathLike):
+                if not os.path.isfile(model):
+                    raise BvcrError(
+                        f"No model at {model}. Make one with bvcr-export, or name one with --model."
+                    )
+                return cls(os.fspath(model), Path(model).read_bytes())
+            content = model.read() if hasattr(model, "read") else model
+        except (OSError, ValueError) as error:
+            raise BvcrError(f"Cannot read the model: {error}") from error
+        if not isinstance(content, bytes | bytearray | memoryview):
+            raise UsageError(
+                f"A model is a path, bytes or a file open in binary mode, not {type(model).__name__}."
+            )
+        return cls("The given model", bytes(content))
 
     def open(self, device: str, threads: int) -> tuple[ort.InferenceSession, str | None]:
         """The session and, if there is a GPU that it cannot use, the reason."""
@@ -43,17 +77,19 @@ class ModelFile:
         session = problem = None
         if device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device():
             try:
-                session = _create(self._content, True, threads)
+                session = _create(self.content, True, threads)
                 problem = None if device_of(session) == "cuda" else CUDA_NEEDS
             except _LoadError as error:  # The CPU will show whether the file is at fault.
                 problem = f"Is its memory full? It failed with: {str(error).rpartition('] ')[2]}"
         try:
-            return session or _create(self._content, False, threads), problem
+            return session or _create(self.content, False, threads), problem
         except _LoadError as error:
-            raise BvcrError(f"{self._path} is damaged or is not an ONNX model: {error}") from error
+            if isinstance(error.__cause__, MemoryError) or any(x in str(error) for x in _NO_MEMORY):
+                raise OutOfMemoryError(f"There is not enough memory to load {self.name}.") from error
+            raise BvcrError(f"{self.name} is damaged or is not an ONNX model: {error}") from error
 
     def open_for_replay(self) -> ort.InferenceSession:
-        return _create(self._content, True, threads=1, captures=True)
+        return _create(self.content, True, threads=1, captures=True)
 
 
 def device_of(session: ort.InferenceSession) -> str:
@@ -92,4 +128,5 @@ def _create(content: bytes, use_cuda: bool, threads: int, *, captures: bool = Fa
         except Exception as error:
             raise _LoadError(" ".join(str(error).rpartition("failed:")[2].split())) from error
     session.disable_fallback()
+    _sessions.add(session)
     return session
