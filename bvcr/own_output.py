@@ -12,14 +12,17 @@ from bvcr.files import file_digest, replacing
 from bvcr.folders import RECORD_PREFIX
 
 
+def is_as_written(path: Path) -> bool:
+    return _receipt(path).is_file() and file_digest(path).encode() in _receipt(path).read_bytes()
+
+
 def require_replaceable(path: Path) -> list[str]:
     """Returns the digest of the present file, if there is one with any content."""
     if not path.is_file() or not path.stat().st_size:
         return []
-    digest, receipt = file_digest(path), _receipt(path)
-    if receipt.is_file() and digest.encode() in receipt.read_bytes():
-        return [digest]
-    cause = "has been changed since bvcr wrote it" if receipt.is_file() else "exists already"
+    if is_as_written(path):
+        return [file_digest(path)]
+    cause = "has been changed since bvcr wrote it" if _receipt(path).is_file() else "exists already"
     raise BvcrError(
         f"{path} {cause}, and may hold your labels, so it is left as it is. "
         "Choose another --output, or delete it."

@@ -1,8 +1,7 @@
-"""Copying classified images into a folder for each class, and knowing those copies again."""
+"""Copying classified images into a folder for each class."""
 
 import contextlib
 import filecmp
-import json
 import os
 import re
 import shutil
@@ -13,44 +12,19 @@ from pathlib import Path
 from bvcr.classifier import Prediction
 from bvcr.errors import BvcrError
 from bvcr.files import file_digest, is_draft, replacing
-from bvcr.folders import NO_CLASS, RECORD_PREFIX, UNCERTAIN_FOLDER, find_images
+from bvcr.folders import NO_CLASS, UNCERTAIN_FOLDER, find_images
+from bvcr.sorted_copies import MARKS, SortedCopies, read_record, record_copy
 
-_RECORD = f"{RECORD_PREFIX}sorted.jsonl"
 # What a file system reads as something else, and a start or end that would hide a folder or pass for ours.
-_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[._]|[. ]$')
+_UNSAFE = re.compile(
+    r'[\x00-\x1f/\\:*?"<>|%]|^[._]|[. ]$'
+    r"|^(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)).",  # Windows' names for devices
+    re.IGNORECASE,
+)
 
 
 def folder_name(label: str) -> str:
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label)
-
-
-def _read_record(root: Path) -> dict[tuple[str, str], Path]:
-    """Where sorting last put each image, by its first name and its digest."""
-    places = {}
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), (root / _RECORD).open("rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # A kill can cut a line short.
-                entry = json.loads(line)
-                places[entry["name"], entry["sha256"]] = root / entry["path"]
-    return places
-
-
-class SortedCopies:
-    """Tells the files whose folder is a guess of ours, even after a person has moved them to another."""
-
-    def __init__(self) -> None:
-        self._records: dict[str, dict[str, set[str]]] = {}
-
-    def __contains__(self, path: str) -> bool:
-        folder, name = os.path.split(os.path.abspath(path))
-        above = os.path.dirname(folder)
-        root = os.path.dirname(above) if os.path.basename(above) == UNCERTAIN_FOLDER else above
-        if root not in self._records:
-            self._records[root] = defaultdict(set)
-            for (_, digest), place in _read_record(Path(root)).items():
-                self._records[root][place.name].add(digest)
-        digests = self._records[root].get(name)
-        return digests is not None and os.path.isfile(path) and file_digest(path) in digests
 
 
 class Sorter:
@@ -63,7 +37,7 @@ class Sorter:
         class_folders = {top / folder_name(x) for top in (root, root / UNCERTAIN_FOLDER) for x in classes}
         class_folders.add(root / NO_CLASS)
         root.mkdir(parents=True, exist_ok=True)
-        self._own = _read_record(root)
+        self._own = read_record(root)
         self._present: dict[str, list[Path]] = defaultdict(list)
         self._first_names = {place: name for (name, _), place in self._own.items()}
         there = [Path(file) for file in find_images(root)]
@@ -114,8 +88,7 @@ class Sorter:
         if same:
             same[0].rename(copy)
             self._record(first_name, digest, copy)
-            with contextlib.suppress(OSError):
-                same[0].parent.rmdir()  # If that emptied it.
+            _remove_if_emptied(same[0].parent)
         else:
             self._record(first_name, digest, copy)  # First, so that no kill leaves a guess unmarked.
             with replacing(copy) as draft:
@@ -125,10 +98,17 @@ class Sorter:
         self._present[copy.name].append(copy)
 
     def _record(self, name: str, digest: str, copy: Path) -> None:
-        entry = {"name": name, "sha256": digest, "path": copy.relative_to(self._root).as_posix()}
-        with (self._root / _RECORD).open("a") as record:
-            record.write(f"\n{json.dumps(entry)}")
+        record_copy(self._root, name, digest, copy)
         self._own[name, digest], self._first_names[copy] = copy, name
+
+
+def _remove_if_emptied(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        with os.scandir(folder) as entries:
+            if any(entry.name != MARKS for entry in entries):
+                return
+        (folder / MARKS).unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _same_content(file: Path, source: Path) -> bool:

@@ -30,5 +30,5 @@ found = evaluate(test, "model.onnx", want_precision=0.9, output="evaluation.html
 print(*found.warnings(), *found.verdicts(), sep="\n", file=sys.stderr)
 threshold = found.models[0].threshold
 for answer in Classifier("model.onnx").predict(target):
-    is_sure = threshold and (answer.confidence or 0) >= threshold.min_confidence
+    is_sure = threshold and answer.verdict(threshold.min_confidence) == "sure"
     print(answer.path, answer.error or (answer.label if is_sure else f"{answer.label}?"), sep="\t")

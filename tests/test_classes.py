@@ -165,7 +165,7 @@ def test_a_doubt_leaves_the_image_unlabelled(label, capsys):
 
 
 @pytest.mark.parametrize("role", ["source", "labelled", "target"])
-@pytest.mark.parametrize("folder", ["no_label", "_uncertain/cat", "Unlabeled"])
+@pytest.mark.parametrize("folder", ["no_label", "_uncertain", "Unlabeled/cat"])
 def test_a_folder_of_unlabelled_images_is_no_class(role, folder):
     expected = fill("given/{}")
     touch(f"given/{folder}/9.png")

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from bvcr import BvcrError, Prediction
 from bvcr.cli.predict import main
 from bvcr.folders import find_images
-from bvcr.sorting import Sorter
+from bvcr.sorting import Sorter, folder_name
 from helpers import COLOURS, flat_pile, parse_csv, read_csv, save_noisy, train_tiny
 
 
@@ -176,3 +176,30 @@ def test_a_sorting_with_no_record_is_known_by_its_uncertain_folder(domains):
     Path("pile/sorted/red").rename("pile/sorted/_uncertain/red")
     images = train_tiny(source=domains / "studio", target="pile", shots=0).metrics["images"]
     assert (images["pool"], images["scored"]) == (90, 0)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_guesses_that_were_moved_up_into_the_target_are_no_labels(domains, model_file, recorded):
+    flat_pile(domains / "field", Path("pile"))
+    CliRunner().invoke(
+        main, ["pile", f"--model={model_file}", "--sort-into=pile/sorted", "--min-confidence=0"]
+    )
+    subprocess.run("rm *.png && mv sorted/* . && rm -r sorted", shell=True, check=True, cwd="pile")
+    if not recorded:
+        subprocess.run(
+            "rm */.bvcr-* && mkdir _uncertain && mv red _uncertain", shell=True, check=True, cwd="pile"
+        )
+    images = train_tiny(source=domains / "studio", target="pile", shots=0).metrics["images"]
+    assert (images["pool"], images["scored"]) == (90, 0)
+    with pytest.raises(BvcrError, match="no labels to draw"):
+        train_tiny(source=domains / "studio", target="pile", shots=3)
+
+
+def test_a_sorted_folder_is_no_default_source(own_domains):
+    sort(own_domains / "sorted", dict.fromkeys(own_domains.glob("field/red/*"), "blue"))
+    assert [x.name for x in train_tiny(data=own_domains).plan.data.sources] == ["studio"]
+
+
+def test_windows_names_for_devices_are_spelt_otherwise():
+    names = ["con", "NUL", "aux.left", "com1", "cone", "com10"]
+    assert list(map(folder_name, names)) == ["%63on", "%4EUL", "%61ux.left", "%63om1", "cone", "com10"]

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 @click.option(
     "--output", type=click.Path(path_type=Path), help="Write FILE.html, with pictures, or FILE.json."
 )
+@click.option(
+    "--checked", is_flag=True, help="The labels began as bvcr's guesses, and a person has checked every one."
+)
 @new_class_option
 @device_option
 def main(images: Path, new_classes: tuple[str, ...] | None, **options: Any) -> None:

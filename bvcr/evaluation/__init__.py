@@ -1,24 +1,24 @@
 """Scoring exported models on labelled images. It needs no torch."""
 
-import itertools
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bvcr.classifier import Classifier
+from bvcr.classifier import Classifier, Prediction
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
+from bvcr.evaluation.copies import near_copy_groups, signature
 from bvcr.evaluation.findings import Evaluation, Scored
-from bvcr.evaluation.labelled_set import read_labelled_set
+from bvcr.evaluation.labelled_set import IF_CHECKED, LabelledSet, read_labelled_set
 from bvcr.evaluation.page import render
 from bvcr.files import StrPath, file_digest
-from bvcr.own_output import replacing_own, require_replaceable
+from bvcr.own_output import is_as_written, replacing_own, require_replaceable
 from bvcr.parallel import map_ahead
 from bvcr.scores import Scores
-from bvcr.seen_images import short
+from bvcr.seen_images import SeenImages, short
 
 __all__ = ["Evaluation", "evaluate"]
 
@@ -30,6 +30,7 @@ def evaluate(
     want_precision: float | None = None,
     output: StrPath | None = None,
     new_classes: Iterable[str] = (),
+    checked: bool = False,
     device: str = "auto",
     quiet: bool = False,
 ) -> Evaluation:
@@ -46,21 +47,42 @@ def evaluate(
         require_replaceable(output)
 
     classifiers = [Classifier(file, device=device) for file in files]
-    found = read_labelled_set(Path(images), [x.classes for x in classifiers], new_classes, reporter)
+    place, classes = Path(images), [x.classes for x in classifiers]
+    found = read_labelled_set(place, classes, new_classes, reporter, checked=checked)
     paths = list(found.labels)
-    answers = [list(reporter.track(x.stream(paths, top_k=1), "Classifying", len(paths))) for x in classifiers]
-    unread = {path: x.error for each in answers for path, x in zip(paths, each, strict=True) if x.error}
-    readable = [path not in unread for path in paths]
-    if not (paths := list(itertools.compress(paths, readable))):
+    answers = [
+        dict(zip(paths, reporter.track(x.stream(paths, top_k=1), "Classifying", len(paths)), strict=True))
+        for x in classifiers
+    ]
+    unread = {path: x.error for each in answers for path, x in each.items() if x.error}
+    if not (readable := [path for path in paths if path not in unread]):
         raise BvcrError("No image could be read. {}: {}".format(*next(iter(unread.items()))))
+    if found.is_predictions:
+        _refuse_unchanged(place, found, answers)
 
-    digests = [short(digest) for digest in map_ahead(file_digest, paths, ahead=64)]
-    truth, scored = np.array([found.labels[path] for path in paths]), []
+    digests = dict(zip(readable, map_ahead(file_digest, readable, ahead=64), strict=True))
+    firsts = {(digests[path], found.labels[path]): path for path in reversed(readable)}
+    paths = [path for path in readable if firsts[digests[path], found.labels[path]] == path]
+    truth, seen = np.array([found.labels[path] for path in paths]), [short(digests[path]) for path in paths]
+    signatures = reporter.track(map_ahead(signature, paths, ahead=64), "Looking for copies", len(paths))
+    groups, scored = near_copy_groups(np.stack(list(signatures)), truth), []
     for file, classifier, each in zip(files, classifiers, answers, strict=True):
-        names, confidence = zip(*(x.top[0] for x in itertools.compress(each, readable)), strict=True)
-        scores = Scores(np.array([found.numbers[name] for name in names]), np.array(confidence), truth)
-        scored.append(Scored.of(str(file), scores, classifier.seen, digests, want_precision))
-    evaluation = Evaluation(found.classes, paths, scored, found.left_out, unread, want_precision)
+        said, confidence = zip(*(_verdict(each[path], found) for path in paths), strict=True)
+        scores = Scores(np.array(said), np.array(confidence), truth)
+        trained_on = _count(seen, classifier.seen)
+        scored.append(Scored(str(file), scores, found.no_class, groups, want_precision, trained_on))
+    has_no_class = found.no_class in truth or not all(x.is_named.all() for x in scored)
+    evaluation = Evaluation(
+        found.classes if has_no_class else found.classes[:-1],
+        paths,
+        scored,
+        found.left_out,
+        found.unlabelled,
+        len(readable) - len(paths),
+        unread,
+        want_precision,
+        found.is_predictions,
+    )
     if output:
         is_page = output.suffix.lower() == ".html"
         content = (
@@ -70,3 +92,25 @@ def evaluate(
             draft.write_text(content, encoding="utf-8")
         reporter.say(f"Wrote {output}")
     return evaluation
+
+
+def _verdict(answer: Prediction, found: LabelledSet) -> tuple[int, float]:
+    """The class that sorting would give it, and how sure that is."""
+    if answer.verdict() == "unknown":
+        return found.no_class, answer.unknown_score or 0
+    return found.numbers[answer.top[0][0]], answer.top[0][1]
+
+
+def _count(digests: Sequence[str], seen: SeenImages | None) -> dict[str, int] | None:
+    return seen and {name: sum(x in known for x in digests) for name, known in seen._asdict().items()}
+
+
+def _refuse_unchanged(table: Path, found: LabelledSet, answers: Sequence[Mapping[str, Prediction]]) -> None:
+    if is_as_written(table) or any(
+        all(found.numbers[x.top[0][0]] == found.labels[path] for path, x in each.items() if x.top)
+        for each in answers
+    ):
+        raise BvcrError(
+            f"{table} is from bvcr-predict, and each label in it is still a model's guess. "
+            f"Correct the wrong ones. {IF_CHECKED}"
+        )

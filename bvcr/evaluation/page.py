@@ -32,7 +32,8 @@ def _model(found: Evaluation, each: Scored) -> Iterator[str]:
     yield f"<h2>Classes, weakest first</h2>{charts.table(header, rows)}"
     counts = confusion(scores.truth, scores.answers, len(names))
     yield f"<h2>Confusion</h2>{parts.pairs(counts, names, ('True class', 'Answer'))}"
-    yield parts.reliability(scores.confidence, scores)
+    if each.named:
+        yield parts.reliability(each.named.confidence, each.named)
     shown = [
         parts.Shown(
             found.paths[at], names[scores.answers[at]], scores.confidence[at], names[scores.truth[at]]

@@ -30,11 +30,7 @@ _MOST_ROWS_ABOVE_THE_HEADER = 100
 
 def read_label_file(file: Path, targets: Sequence[Path] = (), *, is_source: bool = False) -> dict[str, str]:
     """The label of each image. A row with no label is left unlabelled."""
-    sheet = LabelSheet(file, targets, is_source=is_source)
-    if labels := sheet.labels():
-        return labels
-    hint = " A guess is not a label: fill in the label column for each image that you have checked."
-    raise BvcrError(f"{file} has no row with a label.{hint if 'guess' in sheet.columns else ''}")
+    return LabelSheet(file, targets, is_source=is_source).required_labels()
 
 
 class _Record(NamedTuple):
@@ -87,6 +83,15 @@ class LabelSheet:
                     f"{where}: {path} is '{label}' here and '{first_label}' on line {first_line}."
                 )
         return labels
+
+    def required_labels(self) -> dict[str, str]:
+        if labels := self.labels():
+            return labels
+        hint = " A guess is not a label: fill in the label column for each image that you have checked."
+        raise BvcrError(f"{self._file} has no row with a label.{hint if 'guess' in self.columns else ''}")
+
+    def unlabelled_rows(self) -> int:
+        return sum(not cells["label"] for _, cells in self._records())
 
     def images(self) -> dict[str, dict[str, str]]:
         """The cells of each listed image that exists, labelled or not, by its real path."""

@@ -1,6 +1,5 @@
 """Which of a domain's folders are its classes, and which only hold them: splits, batches and wrappers."""
 
-import functools
 import os
 import re
 from collections import Counter, defaultdict
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bvcr.errors import BvcrError
-from bvcr.folders import UNCERTAIN_FOLDER, find_images
+from bvcr.folders import find_images
 from bvcr.labels.classes import never_a_class
 from bvcr.labels.names import name_key
 
@@ -132,15 +131,3 @@ def _only_holds(lone: str, root: str) -> bool:
 def _meaningful(folders: set[str]) -> set[str]:
     """Less those, such as "unlabelled", whose images have no class whatever lies below them."""
     return {folder for folder in folders if not never_a_class(os.path.basename(folder))}
-
-
-def beside_uncertain(images: Iterable[str]) -> list[str]:
-    """Those whose folder lies in or beside the one for uncertain answers: a sorting that has no record."""
-
-    @functools.cache
-    def is_sorted(root: str) -> bool:
-        return os.path.basename(root) == UNCERTAIN_FOLDER or os.path.isdir(
-            os.path.join(root, UNCERTAIN_FOLDER)
-        )
-
-    return [path for path in images if is_sorted(os.path.dirname(os.path.dirname(path)))]

@@ -1,11 +1,13 @@
 """Domains on disk: ROOT/<domain>/[images/]<class>/*, or any folder."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from bvcr.errors import UsageError
-from bvcr.folders import is_litter
+from bvcr.folders import find_images, is_litter
 from bvcr.labels.names import name_key, near_miss
+from bvcr.sorted_copies import guessed_among
 
 # Office-Home and DomainNet, whose published tasks start from the real photos.
 _BENCHMARKS_WITH_REAL_SOURCE = (
@@ -51,9 +53,14 @@ def default_sources(root: Path, targets: Sequence[Path]) -> list[Path]:
     real = [domain for domain in others if domain_key(domain.name) == "real"]
     if real and any(benchmark <= keys for benchmark in _BENCHMARKS_WITH_REAL_SOURCE):
         return real
-    if not others:
+    if not (others := [domain for domain in others if not _is_sorted_output(domain)]):
         raise UsageError(f"{root} has no domain besides the target. Name a labelled one with --source.")
     return others
+
+
+def _is_sorted_output(domain: Path) -> bool:
+    first = list(itertools.islice(find_images(domain), 1))
+    return bool(guessed_among(first)) and guessed_among(images := list(find_images(domain))) == images
 
 
 def class_root(domain: Path) -> Path:

@@ -12,9 +12,9 @@ from bvcr.errors import BvcrError, UsageError
 from bvcr.folders import NO_CLASS, describe_passed_over
 from bvcr.labels.classes import ClassNames, how_to_add, listed, means_no_class, never_a_class
 from bvcr.labels.label_file import read_label_file
-from bvcr.labels.layout import ClassFolders, Domain, IsClass, beside_uncertain
+from bvcr.labels.layout import ClassFolders, Domain, IsClass
 from bvcr.labels.names import name_key
-from bvcr.sorting import SortedCopies
+from bvcr.sorted_copies import guessed_among
 from bvcr.train.config.settings import DataSettings
 from bvcr.train.data.domains import subfolders
 from bvcr.train.data.request import DataRequest
@@ -233,16 +233,14 @@ class _Lister:
         return {path: found for path, name in labels.items() if (found := classes[name])}
 
     def forget_guesses(self, target: dict[str, str | None]) -> frozenset[str]:
-        """Takes the labels off the files that --sort-into made, and returns all that it may have made."""
-        record = SortedCopies()
-        unrecorded = beside_uncertain(path for path, name in target.items() if name)
-        if guessed := [path for path in target if path in record]:
+        """Takes the labels off the files that --sort-into made, and returns those."""
+        if guessed := guessed_among(target):
             self._reporter.say(
                 f"{len(guessed)} target image(s) are copies from --sort-into, such as {guessed[0]}. "
-                "Their folders are guesses, and are not read as labels."
+                "Their folders are guesses, and are not read as labels. Once checked, give them as --labeled."
             )
         target |= dict.fromkeys(guessed)
-        return frozenset([*guessed, *unrecorded])
+        return frozenset(guessed)
 
     def _is_among(self, keys: set[str]) -> IsClass:
         return lambda name: name_key(name) in keys or self.names.is_confirmed(name)
