@@ -63,6 +63,11 @@ def typed(*labels, **settings):
         ["{}", "archive/{}"],
         ["{}", "archive/train/{}", "archive/test/{}"],
         ["TrainImages/{}", "TestImages/{}"],
+        ["part1/{}", "part2/{}"],
+        ["Batch A/{}", "Batch B/images/{}"],
+        ["pets_part_1_of_2/{}", "pets_part_2_of_2/{}"],
+        ["2024-03-01/{}", "2024-03-08/{}"],
+        ["{}/part1", "{}/part2"],
         ["{}/train", "{}/test"],
         ["{}/front", "{}/side/far"],
     ],
@@ -260,3 +265,27 @@ def test_one_picture_in_two_classes_is_named(own_domains, capsys):
     said = capsys.readouterr().err
     assert "2 picture(s) are in two classes" in said
     assert all(part in said for part in ("twin.png (blue)", "red0.png (red)", "twin.png (green)"))
+
+
+def test_the_parts_of_a_download_may_hold_different_classes():
+    expected = fill("source/part1/{}", PETS[:2]) | fill("source/part2/{}", PETS[2:])
+    assert listing().source == expected
+
+
+@pytest.mark.parametrize("outer", [("london", "paris"), ("part1", "part2")])
+def test_the_labels_settle_which_level_has_the_classes(outer):
+    for name in outer:
+        fill(f"source/{name}/{{}}")
+    assert typed(*PETS) == list(PETS)
+    assert typed(*outer) == list(outer)
+    fill("field/{}")
+    assert set(listing(target="field", shots=1).source.values()) == set(PETS)
+
+
+def test_with_no_label_to_settle_it_the_run_says_which_level_it_took(capsys):
+    expected = fill("source/london/{}") | fill("source/paris/{}")
+    assert set(listing().source.values()) == {"london", "paris"}
+    assert (
+        "taken to be london, paris. If they are the folders inside those, cat, dog" in capsys.readouterr().err
+    )
+    assert listing(new_classes=PETS).source == expected

@@ -243,7 +243,11 @@ def test_true_labels_stay_true_after_their_images_were_sorted(new_images, model_
 
 def test_copies_prove_nothing(model_file):
     model = renamed(model_file, list(COLOURS), "plain.onnx", unknown_above=None)
-    picture = Image.open(save_noisy(Path("one.png"), COLOURS["red"], 0, 0.3)).resize((480, 400))
+    picture = (
+        Image.open(save_noisy(Path("one.png"), COLOURS["red"], 0, 0.3))
+        .crop((0, 0, 12, 10))
+        .resize((480, 400))
+    )
     for kind in ("copied", "resaved"):
         Path(kind, "red").mkdir(parents=True)
     for number in range(80):

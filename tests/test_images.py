@@ -67,7 +67,7 @@ def test_exif_orientation_is_undone(format, orientation):
     assert difference("turned", picture()) < 3
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_16_bit_files_keep_their_brightness(tmp_path, bits, mode):
     reference = picture().convert(mode)
@@ -335,3 +335,44 @@ def test_finding_images_passes_over_litter_and_loops_and_reports_the_rest(tmp_pa
     found = list(find_images("in", others.append))
     assert found == sorted(f"in/{name}" for name in [*wanted, "link/deep.PNG", "gone.jpg"])
     assert others == ["in/.hidden", "in/notes.txt"]
+
+
+def with_a_spot(values, heat, radius=8):
+    y, x = np.mgrid[:96, :128]
+    return values + heat * np.clip(1 - ((y - 70) ** 2 + (x - 100) ** 2) / radius**2, 0, 1)
+
+
+@pytest.mark.parametrize("radius", [4, 8, 16])
+@pytest.mark.parametrize(
+    ("dtype", "cold", "span", "heat"),
+    [
+        (np.uint16, 29_300, 500, 30_000),
+        (np.uint16, 7000, 150, 9000),
+        (np.float32, 20, 4, 350),
+        (np.float32, -15, 9, 600),
+    ],
+)
+def test_a_hot_spot_leaves_the_rest_of_a_thermal_frame_its_contrast(dtype, cold, span, heat, radius):
+    shares = scene("L") + np.random.default_rng(0).normal(0, 0.005, (96, 128))
+    frame = with_a_spot(cold + span * shares, heat, radius).astype(dtype)
+    pixels, plain = (load_image(x, 128)[..., 0] for x in (save_wide(frame), as_8_bits(scene("L"))))
+    assert np.ptp(pixels[:64]) > 100
+    assert np.corrcoef(pixels[:64].ravel(), plain[:64].ravel())[0, 1] > 0.97
+    assert pixels[93, 100] > pixels[:64].max() + 20
+
+
+def test_a_spot_that_warms_up_changes_the_frame_gradually():
+    frames = [
+        load_image(Image.fromarray(with_a_spot(290 + 5 * scene("L"), heat).astype(np.float32)), SIZE).astype(
+            int
+        )
+        for heat in np.geomspace(1, 2000, 380)
+    ]
+    assert np.abs(np.diff(frames, axis=0)).mean(axis=(1, 2, 3)).max() < 5
+
+
+@pytest.mark.parametrize(("ground", "noise"), [(0, 8), (100, 3)])
+def test_bright_things_on_a_dark_ground_stay_so(ground, noise):
+    values = np.abs(np.random.default_rng(0).normal(ground, noise, (96, 128)))
+    pixels = load_image(save_wide(with_a_spot(values, 3900, 24).astype(np.uint16)), 128)
+    assert pixels[:48].mean() < 12 and pixels[93, 100, 0] > 230

@@ -1,6 +1,9 @@
+import gzip
+import io
 import os
 import shutil
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -159,3 +162,96 @@ def test_predictions_read_back_as_labels(name, label):
     predictions = [Prediction(f"{name}.png", ((label, 0.5),)), Prediction("bad.png", error="empty file")]
     write_file(predictions, Path("out.csv"), Columns())
     assert read_label_file(Path("out.csv")) == {os.path.abspath(f"{name}.png"): label}
+
+
+@pytest.mark.parametrize("targets", [(), (Path("field"),)], ids=["evaluating", "training"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/data/upload/3/0a1b2c3d-%C3%89t%C3%A9_car_0.png",
+        "http://localhost:8080/data/upload/3/0a1b2c3d-Été_car_0.png",
+        "/data/local-files/?d=field%5C%C3%89t%C3%A9%20car%20%280%29.png",
+        "/data/local-files/?d=Users%5Cme%5Cfield%5C%C3%89t%C3%A9%20car%20%280%29.png",
+        "s3://bucket/field/Été car (0).png",
+        "gs://field/Été car (0).png",
+        "https://example.invalid/a/field/%C3%89t%C3%A9%20car%20(0).png?token=x/y.png&w=2#top",
+        "https://example.invalid/o/field%2FE%CC%81te%CC%81+car+(0).png?alt=media",
+        "https://example.invalid/%C3%89t%C3%A9%20car%20(0).png?v=2",
+        "file:///C:/work/field/%C3%89t%C3%A9%20car%20(0).png",
+        "D:\\work\\field\\Été car (0).png",
+    ],
+)
+def test_addresses_lead_to_the_file_on_disk(path, targets):
+    touch("field/Été car (0).png", "field/Été car (1).png")
+    assert read(f"image,choice\n{path},car", *targets) == {"field/Été car (0).png": "car"}
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("s3://bucket/studio/a_1.png", "there is no file"), ("/data/upload/3/0a1b2c3d-a_1.png", "could be")],
+)
+def test_an_address_is_not_taken_for_another_file(path, cause):
+    touch("field/a_1.png", "field/a (1).png")
+    with pytest.raises(BvcrError, match=cause):
+        read(f"image,choice\n{path},car", Path("field"))
+
+
+def labelled(cell):
+    return read('path,label\npics/é b.png,dog\npics/a.png,"{}"'.format(cell.replace('"', '""'))).get(
+        "pics/a.png"
+    )
+
+
+def test_a_label_inside_a_list():
+    cells = ['["café"]', '["caf\\u00e9"]', "['café']", '{"choices": ["café"]}', "[]", "[old] café"]
+    assert list(map(labelled, cells)) == [*["café"] * 4, None, "[old] café"]
+    for cell in ('["car", "bus"]', "['car' 'bus']", '{"choices":["car","bus"]}'):
+        with pytest.raises(BvcrError, match="line 3: both car and bus"):
+            labelled(cell)
+    with pytest.raises(BvcrError, match="boxes"):
+        labelled('[{"x": 1, "y": 2, "rectanglelabels": ["car"]}]')
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "xmin,ymin,xmax,ymax",
+        "Roi.X1,Roi.Y1,Roi.X2,Roi.Y2",
+        "bbox_x,bbox_y,bbox_width,bbox_height",
+        "x,y,w,h",
+        "a,b,c,bbox",
+    ],
+)
+def test_boxes_are_not_taken_for_whole_images(columns):
+    with pytest.raises(BvcrError, match="line 2: the label is for a box"):
+        read(f"filename,class,{columns}\npics/a.png,cat,1,2,30,40")
+    assert read(f"filename,class,{columns}\npics/a.png,cat,,,,") == {"pics/a.png": "cat"}
+
+
+def test_sizes_and_one_hot_classes_are_no_boxes():
+    assert read("path,label,width,height,box\npics/a.png,cat,640,480,7") == {"pics/a.png": "cat"}
+    assert read("path,left,top,right,bottom\npics/a.png,0,1,0,0") == {"pics/a.png": "top"}
+
+
+def zipped(member):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(member, "\npath,label\npics/a.png,cat\n")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (zipped("labels.csv"), "an archive.*Unpack"),
+        (gzip.compress(b"path,label"), "an archive"),
+        (zipped("[Content_Types].xml"), "a workbook.*CSV"),
+        (b"PAR1\x15\x04", "a Parquet file"),
+        ('\ufeff[\n {"path": "pics/a.png"}]', "JSON"),
+        ('{"path": "pics/a.png", "label": "cat"}\n', "JSON"),
+        ('<?xml version="1.0"?><annotations/>', "XML"),
+    ],
+    ids=range(7),
+)
+def test_another_format_is_named(content, kind):
+    with pytest.raises(BvcrError, match=f"labels.csv is {kind}"):
+        read(content)

@@ -10,6 +10,7 @@ from bvcr import BvcrError, Classifier
 from bvcr.labels.class_list import read_class_list
 from bvcr.train import Run, suggest, train
 from bvcr.train.data.rows import Rows
+from bvcr.train.models import siglip
 from bvcr.train.models.tensor_files import read_tensors
 from bvcr.train.teachers.guide import guide
 from bvcr_export import export
@@ -203,3 +204,22 @@ def test_a_list_that_is_in_doubt(content, message):
         Path("classes.txt").write_bytes(content)
     with pytest.raises(BvcrError, match=message):
         read_class_list("classes.txt")
+
+
+def test_signs_in_a_name_reach_the_teacher():
+    names = ["A+", "A-", "A", "<5mm", ">5mm", "1.5 l", "-5", "t-shirt", "DeskLamp", "C#", "C", "Acer_sp."]
+    assert [x.removeprefix("a picture of ") for x in siglip.prompts(names)] == [
+        *("a plus", "a minus", "a", "less than 5mm", "more than 5mm", "1 point 5 l", "minus 5"),
+        *("t shirt", "desk lamp", "c#", "c", "acer sp"),
+    ]
+
+
+@pytest.mark.usefixtures("names_that_are_read")
+def test_names_that_the_teacher_reads_alike_are_refused(domains, monkeypatch):
+    monkeypatch.setitem(COLOURS, "ruby", COLOURS["red"])
+    with pytest.raises(BvcrError, match="reads 'red' and 'ruby' alike"):
+        train_tiny(target=domains / "field", classes=list(COLOURS))
+
+
+def test_classes_may_be_typed_as_a_list():
+    assert read_class_list('["mug", "desk, oak"]') == ("mug", "desk, oak")

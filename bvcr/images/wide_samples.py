@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from bvcr.images.hot_spots import Curve, tone_curve
 from bvcr.ramp import ramp
 
 # The usual whites, each with the least share of it that a picture's highlights reach.
-_USUAL_WHITES = {1: 0, 255: 2 / 3, 1023: 2 / 3, 4095: 2 / 3, 65535: 1 / 4}
+_USUAL_WHITES = {1: 0, 255: 2 / 3, 1023: 2 / 3, 4095: 2 / 3, 16383: 2 / 3, 65535: 1 / 2}
 _OVERSHOOT = 1.1  # Sharpening and resampling leave values a little past white.
 _STRAY_SHARE = 0.001
 _STRAY_SAMPLES = 4
@@ -60,14 +61,20 @@ def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
     low, high = _range_without_strays(judged[np.isfinite(judged)])
     if values.ndim == 3 and 0 < low < high and (judged[..., 0] != judged[..., 1]).mean() > 0.5:
         low = 0  # In colour, raising black would turn the beige of a plain surface orange.
-    return _scaled(values, *_black_and_white(low, high, is_float=values.dtype.kind == "f"))
+    black, white = _black_and_white(low, high, is_float=values.dtype.kind == "f")
+    return _scaled(values, black, white, tone_curve(judged, low, high, black, white))
 
 
-def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+def _scaled(
+    values: NDArray[Any], black: float, white: float, curve: Curve | None = None
+) -> NDArray[np.uint8]:
     narrow = np.empty(values.shape, np.uint8)
     blocks = 1 + values.size // _MOST_JUDGED  # So that no wide copy of a whole picture is made.
     for wide, into in zip(np.array_split(values, blocks), np.array_split(narrow, blocks), strict=True):
-        shares = (np.clip(wide.astype(np.float64), black, white) - black) / (white - black)
+        exact = wide.astype(np.float64)
+        shares = (
+            np.interp(exact, *curve) if curve else (np.clip(exact, black, white) - black) / (white - black)
+        )
         into[:] = np.rint(255 * np.nan_to_num(shares, copy=False))
     return narrow
 

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 from bvcr.errors import UsageError
+from bvcr.labels.label_cells import listed_names
+from bvcr.labels.other_formats import refuse_other_formats
 
 _MAX_BYTES = 1024**2
 
@@ -19,7 +21,8 @@ def _names_in(entry: str) -> list[str]:
     if not os.path.isfile(entry):
         if entry.lower().endswith((".txt", ".csv")):
             raise UsageError(f"--classes: there is no file {entry}.")
-        return _between_commas(entry)
+        return listed_names(entry) or _between_commas(entry)
+    refuse_other_formats(Path(entry), "UTF-8 text, with a name on each line")
     if os.path.getsize(entry) > _MAX_BYTES:
         raise UsageError(f"{entry} is larger than the limit of 1 MiB for a list of classes.")
     try:

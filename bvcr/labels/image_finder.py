@@ -12,8 +12,10 @@ from pathlib import Path
 from bvcr.errors import BvcrError
 from bvcr.folders import find_images, is_picture
 
-# How Label Studio names an upload, and a file that it serves from the disk.
-_LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)(.+)")
+# How Label Studio names an upload, and a file that it serves from the disk, with or without its host.
+_UPLOAD = re.compile(r"(?:https?://[^/]+)?/data/upload/(?:\d+/)?([0-9a-f]{8}-([^?]+))(?:\?.*)?")
+_LOCAL_FILE = re.compile(r"(?:https?://[^/]+)?/data/local-files/?\?d=(.+)")
+_ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://([^/]*)(.*)")
 
 
 class ImageFinder:
@@ -60,20 +62,21 @@ class ImageFinder:
     def _candidates(self, path: str) -> Iterator[list[str]]:
         """Ever looser readings of `path`."""
         tidy = os.path.expanduser(path.strip().replace("\\", "/"))
-        spellings = [path, tidy, *(unicodedata.normalize(form, tidy) for form in ("NFC", "NFD"))]
-        if served := _LABEL_STUDIO.fullmatch(tidy):
-            spellings.append(tidy := urllib.parse.unquote(served[1]))
-        spellings = list(dict.fromkeys(spellings))
+        readings = [tidy, *_behind_an_address(tidy)]
+        forms = (unicodedata.normalize(form, x) for x in readings for form in ("NFC", "NFD"))
+        spellings = list(dict.fromkeys([path, *readings, *forms]))
         for spelling in spellings:
             yield [os.path.join(base, spelling) for base in self._bases_for(spelling)]
         for spelling in spellings:
             yield from self._after_a_move(spelling)
-        folder, name = os.path.split(tidy)
-        yield [file for base in self._bases for file in self._with_stem(os.path.join(base, folder), name)]
-        if not folder:
-            yield self._at_any_depth.get(_key(name), [])
-        if served:  # An export keeps the prefix.
-            yield self._at_any_depth.get(_key(os.path.basename(served[0])), [])
+        if upload := _UPLOAD.fullmatch(tidy):
+            exported, name = map(urllib.parse.unquote, upload.groups())
+            yield self._by_name_as_uploaded.get(_as_uploaded(name), [])
+            yield self._at_any_depth.get(_key(exported), [])
+        for folder, name in map(os.path.split, readings):
+            yield [file for base in self._bases for file in self._with_stem(os.path.join(base, folder), name)]
+            if not folder:
+                yield self._at_any_depth.get(_key(name), [])
 
     def _bases_for(self, path: str) -> list[str]:
         """A path from the file's folder into a target is meant so, even in a copy of the project."""
@@ -85,11 +88,14 @@ class ImageFinder:
         return any(os.path.join(path, "").startswith(os.path.join(x, "")) for x in self._target_paths)
 
     def _after_a_move(self, path: str) -> Iterator[list[str]]:
-        """The ever shorter ends of a full path, for as long as they name a target's folder."""
+        """The ever shorter ends of a full path, for as long as they name a target's folder.
+
+        With no target, any folder will do.
+        """
         parts = path.split("/") if re.match(r"([A-Za-z]:)?/", path) else []
         names = {target.name for target in self._targets}
         for start in range(1, len(parts)):
-            if names.intersection(parts[start:-1]):
+            if names.intersection(parts[start:-1]) if names else parts[start:-1]:
                 end = "/".join(parts[start:])
                 yield [os.path.join(base, end) for base in self._bases_for(end)]
 
@@ -111,6 +117,35 @@ class ImageFinder:
                 for key in {_key(name), _key(os.path.splitext(name)[0])}:
                     images[key].append(image)
         return images
+
+    @cached_property
+    def _by_name_as_uploaded(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for name, files in self._at_any_depth.items():
+            images[_as_uploaded(name)] += files
+        return images
+
+
+def _behind_an_address(path: str) -> Iterator[str]:
+    """The paths that it may stand for, on the machine that served it. Nothing is ever fetched."""
+    if served := _LOCAL_FILE.fullmatch(path):
+        host, spellings = "", [served[1], served[1].partition("&")[0]]
+    elif (address := _ADDRESS.fullmatch(path)) and not _UPLOAD.fullmatch(path):
+        # The key in a bucket is not quoted, and may hold ? or # itself.
+        host, spellings = address[1], [address[2], re.split("[?#]", address[2])[0]]
+    else:
+        return
+    for spelling in dict.fromkeys(spellings):
+        for reading in dict.fromkeys(
+            [urllib.parse.unquote(spelling), spelling, urllib.parse.unquote_plus(spelling)]
+        ):
+            inner = reading.replace("\\", "/").lstrip("/")
+            yield from (inner, "/" + f"{host}/{inner}".lstrip("/"))
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio stores it through Django, which keeps only letters, digits and _-. of a name."""
+    return "".join(char for char in _key(name).replace(" ", "_") if char.isalnum() or char in "_-.")
 
 
 def _key(name: str) -> str:

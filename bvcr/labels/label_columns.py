@@ -1,10 +1,12 @@
 """Which columns of a table hold the image and its label."""
 
 import functools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bvcr.errors import BvcrError
+from bvcr.labels.label_cells import one_label
 from bvcr.labels.names import as_number, name_key
 
 # As keys, the surest first.
@@ -13,6 +15,18 @@ _PATH_HEADERS = (
     *("img", "imageid", "id"),
 )
 _LABEL_HEADERS = ("class", "classname", "choice", "category", "labels")
+_CORNERS = (("x", "y"), ("left", "top"), ("xmin", "ymin"), ("xcenter", "ycenter"), ("xc", "yc"), ("cx", "cy"))
+_BOXES = (
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("minx", "miny", "maxx", "maxy"),
+    ("x1", "y1", "x2", "y2"),
+    ("x0", "y0", "x1", "y1"),
+    ("xtl", "ytl", "xbr", "ybr"),
+    ("left", "top", "right", "bottom"),
+    *((*corner, *size) for corner in _CORNERS for size in (("w", "h"), ("width", "height"))),
+    *((name,) for name in ("bbox", "bboxes", "boxes", "boundingbox")),
+)
+_BEFORE_A_COORDINATE = re.compile(r"^(b?box|boundingbox|roi|rect|crop)\W?(?!es$)(?=.)")
 _LEAST_SHARE_MARKED = 0.9
 
 
@@ -24,9 +38,20 @@ class LabelColumns:
     """None in a one-hot table."""
     one_hot: tuple[int, ...] = ()
 
+    @functools.cached_property
+    def _box(self) -> list[int]:
+        keys = [_BEFORE_A_COORDINATE.sub("", name_key(cell)).replace("-", "") for cell in self.header]
+        return next(([*map(keys.index, box)] for box in _BOXES if {*box} <= {*keys}), [])
+
     def label_of(self, row: list[str], where: str) -> str:
         if self.label is not None:
-            return row[self.label]
+            if self._box and all(row[column].strip() for column in (self.label, *self._box)):
+                columns = ", ".join(self.header[column].strip() for column in self._box)
+                raise BvcrError(
+                    f"{where}: the label is for a box ({columns}), and bvcr classifies whole images. "
+                    "Save each box as an image or, if the label is the whole image's, delete those columns."
+                )
+            return one_label(row[self.label].strip(), where)
         marked = []
         for column in self.one_hot:
             name, mark = self.header[column].strip(), _mark(row[column])

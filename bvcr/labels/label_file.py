@@ -21,6 +21,7 @@ from bvcr.labels.label_columns import (
     path_column,
 )
 from bvcr.labels.names import as_number, name_key
+from bvcr.labels.other_formats import refuse_other_formats
 from bvcr.results import escape_cell, unescape_cell, write_cells
 
 MAX_BYTES = 256 * 1024**2
@@ -49,6 +50,8 @@ class LabelSheet:
         self._lenient = lenient
         self.not_found: dict[int, str] = {}
         """Why, by the line of each such row."""
+        if file.is_file():
+            refuse_other_formats(file, "CSV UTF-8, with the columns path and label")
         if file.exists() and file.stat().st_size > MAX_BYTES:
             raise BvcrError(
                 f"{file} is larger than the limit of {MAX_BYTES // 1024**2} MiB for a label file."

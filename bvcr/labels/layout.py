@@ -15,6 +15,13 @@ from bvcr.labels.names import name_key
 _SPLIT_WORD = re.compile(
     r"(train|val|test|dev|eval|holdout|pred)(ing|id|idation|uation|ict|iction)?s?(set|data)?"
 )
+# Such as part1, "Batch B", photos-2-of-3 or 2024-03-01.
+_PIECE = re.compile(
+    r"(.*[\W_])?(part|batch|chunk|shard|fold|split|subset|vol(ume)?|archive|data(set)?|images|photos|upload"
+    r"|export|session|shoot)([\W_]*\d[\d\W_]*(of[\W_]*\d+)?|[\W_]+[a-z])"
+    r"|(19|20)\d\d[-_.][01]\d([-_.][0-3]\d)?",
+    re.IGNORECASE,
+)
 _DATE = re.compile(r".*/(19|20)\d\d(/\d\d){1,2}")
 
 IsClass = Callable[[str], object]
@@ -26,6 +33,12 @@ class ClassFolders:
     """Each image, with the name of the class folder that holds it, if one does."""
     parents: list[Path]
     """The folders in which class folders lie."""
+    inner_names: list[str]
+    """Of the folders that every class folder is divided into, which may be the classes instead."""
+
+    @property
+    def keys(self) -> set[str]:
+        return {name_key(name) for name in set(self.labels.values()) if name}
 
 
 class Domain:
@@ -60,7 +73,21 @@ class Domain:
                 (child, None if child in containers else name or os.path.basename(child))
                 for child in sorted(children)
             ]
-        return ClassFolders({path: names.get(os.path.dirname(path)) for path in self.images}, list(parents))
+        tops = [
+            x
+            for x, name in names.items()
+            if name and not names[os.path.dirname(x)] and not never_a_class(name)
+        ]
+        inner = [set() if x in self._filled else {*map(os.path.basename, self._children[x])} for x in tops]
+        return ClassFolders(
+            {path: names.get(os.path.dirname(path)) for path in self.images},
+            list(parents),
+            sorted(x for x in set.intersection(*inner) if not _kind_of_split(x)) if inner[1:] else [],
+        )
+
+    @property
+    def is_nested(self) -> bool:
+        return any(os.path.dirname(folder) != self._root for folder in self._filled - {self._root})
 
     def _holders_of(self, is_class: IsClass) -> set[str]:
         """The folders in which at least half the folders are classes, or hold classes in turn."""
@@ -88,7 +115,10 @@ class Domain:
         beside = {name_key(name) for folder, name in folders.items() if folder in self._filled}
         unpacked = {folder for folder in (unknown & nested) - self._filled if self._repeats(folder, beside)}
         dates = {folder for folder in folders if _DATE.fullmatch(Path(folder[len(self._root) :]).as_posix())}
-        return ((unknown | splits) & holders) | unpacked | dates
+        pieces = {folder for folder in (unknown & nested) - self._filled if _PIECE.fullmatch(folders[folder])}
+        if len(pieces) < 2 or any(map(is_class, folders.values())):
+            pieces = set()
+        return ((unknown | splits) & holders) | unpacked | dates | pieces
 
     def _run_alike(self, folders: Iterable[str]) -> bool:
         """Whether two of them end in folders of the same name."""

@@ -23,6 +23,8 @@ from bvcr.train.models.loading import trained_backbone
 from bvcr.train.prepared import Prepared, model_key, teacher_key, within_limit
 from bvcr.train.teachers.coverage import covered_share
 
+_SAME_NAME = 0.9999  # As a cosine: equal, but for rounding.
+
 
 @contextmanager
 def prepare(
@@ -94,6 +96,13 @@ def _require_evidence(prepared: Prepared) -> None:
             f"No image is labelled {listed(bare)}, and this run has no teacher that reads class names. "
             "Label some with --labeled, or keep the default teacher, method and recipe."
         )
+    if bare[1:] and prepared.name_features is not None:
+        features = prepared.name_features[list(map(task.classes.index, bare))]
+        for first, second in ((features @ features.T).triu(diagonal=1) > _SAME_NAME).nonzero()[:1].tolist():
+            raise UsageError(
+                f"The teacher reads '{bare[first]}' and '{bare[second]}' alike, and no image is labelled "
+                "either. Name them by what they look like, or label some with --labeled."
+            )
 
 
 def _load(key: FeatureKey, tuned_blocks: int | str, reporter: Reporter, role: str = "") -> Backbone:

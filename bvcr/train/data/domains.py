@@ -39,6 +39,8 @@ def find_domain(name: str, root: Path | None) -> Path:
         return next((domain for domain in matches if domain.name == name), matches[0])
     if (path := Path(name).expanduser()).is_dir():
         return path
+    if path.is_file():
+        raise UsageError(f"{name} is a file. Give a folder of images: if it is an archive, unpack it first.")
     if root is None:
         raise UsageError(f"There is no folder '{name}'. Give a folder, or a root of domains with --data.")
     names = [domain.name for domain in domains]

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from bvcr.console import Reporter
@@ -52,15 +53,16 @@ def list_files(
     reporter: Reporter,
     labels: Mapping[str, str] | None = None,
     earlier_classes: Sequence[str] = (),
+    confirmed: Sequence[str] = (),
 ) -> Listing:
-    """`labels`, already read, stand in for the request's `labeled`."""
-    lister = _Lister(request, ClassNames(settings.new_classes), reporter)
+    """`labels`, already read, stand in for the request's `labeled`. `confirmed` adds to `new_classes`."""
+    lister = _Lister(request, ClassNames([*settings.new_classes, *confirmed]), reporter, labels)
     named = lister.declare([*earlier_classes, *settings.classes])
     source = lister.source()
     # With no source, the labels must be read first, to tell the target's class folders from its others.
-    first = None if source else lister.given_labels(labels)
+    first = None if source else lister.given_labels()
     labelled, validation, target = lister.target()
-    labelled |= lister.given_labels(labels) if first is None else first
+    labelled |= lister.given_labels() if first is None else first
     copies = lister.forget_guesses(target)
 
     shots_to_draw = 0 if labelled else request.shots or 0
@@ -109,8 +111,10 @@ def list_files(
 class _Lister:
     """Reads the source first, since its classes tell the target's class folders from its others."""
 
-    def __init__(self, request: DataRequest, names: ClassNames, reporter: Reporter) -> None:
-        self._request, self.names, self._reporter = request, names, reporter
+    def __init__(
+        self, request: DataRequest, names: ClassNames, reporter: Reporter, labels: Mapping[str, str] | None
+    ) -> None:
+        self._request, self.names, self._reporter, self._already_read = request, names, reporter, labels
         self._lists = StandardLists(request.splits) if request.splits else None
         self.others: list[str] = []
         self.no_class: dict[str, None] = {}
@@ -126,17 +130,13 @@ class _Lister:
     def source(self) -> dict[str, str]:
         places = self._request.sources
         domains = {x: Domain(x, self.others.append) for x in places if x.is_dir() and not self._lists}
-        alone = {
-            place: {name_key(name) for name in set(domain.class_folders().labels.values()) if name}
-            for place, domain in domains.items()
-        }
+        alone = {place: domain.class_folders().keys for place, domain in domains.items()}
         source: dict[str, str] = {}
         for place in places:
             if place in domains:
                 elsewhere = {key for other in alone if other != place for key in alone[other]}
-                found = self._in_class_folders(
-                    place, domains[place], self._is_among(elsewhere), is_source=True
-                )
+                is_class = self._is_among(elsewhere | self._settled_by_labels(domains[place], alone[place]))
+                found = self._in_class_folders(place, domains[place], is_class, is_source=True)
             else:
                 found = (
                     self._lists.source(place)
@@ -148,6 +148,21 @@ class _Lister:
         if places and not source:
             raise BvcrError(f"{', '.join(map(str, places))} has no image with a class.")
         return source
+
+    def _settled_by_labels(self, domain: Domain, guessed: set[str]) -> set[str]:
+        """Only the labels can tell london/cat from cat/front. They count if none is `guessed`."""
+        return self._label_keys if domain.is_nested and guessed.isdisjoint(self._label_keys) else set()
+
+    @cached_property
+    def _label_keys(self) -> set[str]:
+        request = self._request
+        keys = set(map(name_key, (self._already_read or {}).values()))
+        for place in request.targets if request.shots else request.labeled:
+            if place.is_dir():
+                keys |= Domain(place, lambda _: None).class_folders().keys
+            else:
+                keys.update(map(name_key, read_label_file(place, request.targets).values()))
+        return keys
 
     def sample_of(self, source: dict[str, str], per_class: int | str) -> dict[str, str]:
         """By a hash of each file's name, so that neither a move nor a seed changes it."""
@@ -186,9 +201,9 @@ class _Lister:
                 }
         return labelled, validation, rest
 
-    def given_labels(self, already_read: Mapping[str, str] | None) -> dict[str, str]:
-        if already_read is not None:
-            return self._labels_in(already_read, "The label file", typed=True)
+    def given_labels(self) -> dict[str, str]:
+        if self._already_read is not None:
+            return self._labels_in(self._already_read, "The label file", typed=True)
         labelled: dict[str, str] = {}
         for place in self._request.labeled:
             if place.is_dir():
@@ -263,6 +278,13 @@ class _Lister:
                 f"Move each into a folder named after its class, or give a label file"
                 + (f", such as {tables[0]}." if tables else ".")
             )
+        outer = sorted(set(labels.values()))
+        if found.inner_names[1:] and not any(map(is_class, outer)) and not found.keys & self._label_keys:
+            self._reporter.say(
+                f"The classes in {place} are taken to be {listed(outer)}. "
+                f"If they are the folders inside those, {listed(found.inner_names)}, "
+                f"{how_to_add('NAME')} for each."
+            )
         for folder in _empty_class_folders(found):
             message = f"The class folder {folder} has no images. Add some, or remove the folder."
             if is_source:
@@ -270,9 +292,9 @@ class _Lister:
             self._reporter.say(message)
         is_foreign = self.names.any_known and not any(map(is_class, set(labels.values())))
         if not is_source and place not in found.parents and is_foreign:
-            outer, inner = found.parents[0].name, min(labels.values())
+            wrapper, inner = found.parents[0].name, min(labels.values())
             raise BvcrError(
-                f"{place} has no folder named after a class. If '{outer}' or '{inner}' is "
+                f"{place} has no folder named after a class. If '{wrapper}' or '{inner}' is "
                 f"a new class, {how_to_add('NAME')}."
             )
         return labels

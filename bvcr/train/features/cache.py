@@ -19,7 +19,7 @@ from bvcr.errors import BvcrError, UsageError
 LIMIT_VARIABLE = "BVCR_CACHE_GB"
 _DEFAULT_LIMIT_GB = 10
 # Raise this when image loading or augmentation changes what the trunk is given.
-_PIXELS_VERSION = 2
+_PIXELS_VERSION = 3
 _LOCK_WAIT_SECONDS = 120
 _FILE_PATTERN = "[0-9a-f]" * 32 + ".sqlite"  # BVCR_CACHE may name a folder that holds other things.
 

@@ -29,7 +29,7 @@ def name_features(key: FeatureKey, classes: Sequence[str], reporter: Reporter) -
                 "and tokenizer.json beside it."
             )
             return None
-        prompts = [siglip.prompt(name) for name in classes]
+        prompts = siglip.prompts(classes)
         identity = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         with closing(TrunkCache(nn.Identity(), identity)) as cache:
             held = {text: x for text in prompts if (x := cache.read(_VIEW, text)) is not None}

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,16 @@ _IMAGE_PREFIX, _BLOCK_PREFIX = "visual.trunk.", "text.transformer.resblocks."
 _VOCABULARY = "text.token_embedding.weight"
 _HEAD_WIDTH = 64
 _NAMES_AT_ONCE = 32
+_SIGNS = {
+    r"<=|≤": "at most",
+    r">=|≥": "at least",
+    r"<": "less than",
+    r">": "more than",
+    r"\+": "plus",
+    r"(?<=\w)-(?=$|\s)|(?<![\w\s])-(?=\d)": "minus",
+    r"%": "percent",
+    r"(?<=\d)\.(?=\d)": "point",
+}
 # From OpenCLIP's names for a block's layers to torch's.
 _LAYERS = {
     "attn": "self_attn",
@@ -42,12 +53,22 @@ def text_files(weights: Path | None) -> tuple[Path, Path] | None:
         return (weights, weights.with_name(_TOKENIZER)) if _VOCABULARY in set(file.keys()) else None
 
 
-def prompt(class_name: str) -> str:
-    """Lower case with no punctuation, as the model was trained."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[_-]", " ", class_name.encode(errors="replace").decode())
-    return " ".join(
-        f"a picture of {spaced}".translate(str.maketrans("", "", string.punctuation)).lower().split()
-    )
+def prompts(class_names: Sequence[str]) -> list[str]:
+    """Lower case with no punctuation, as the model was trained, unless two names differ only in that."""
+    names = [name.encode(errors="replace").decode() for name in class_names]
+    plain = list(map(_in_words, names))
+    uses = Counter(plain)
+    return [
+        f"a picture of {words if uses[words] == 1 else name.lower()}"
+        for name, words in zip(names, plain, strict=True)
+    ]
+
+
+def _in_words(name: str) -> str:
+    for sign, word in _SIGNS.items():
+        name = re.sub(sign, f" {word} ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[_-]|(?<=\d)[/:,](?=\d)", " ", name)
+    return " ".join(spaced.translate(str.maketrans("", "", string.punctuation)).lower().split())
 
 
 @torch.no_grad()
