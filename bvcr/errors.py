@@ -9,6 +9,18 @@ class UsageError(BvcrError):
     """The arguments or settings are wrong."""
 
 
+class OtherArgumentsError(UsageError):
+    """A run cannot go on, as it began with others."""
+
+
+class OtherImagesError(BvcrError):
+    """A run cannot go on, as it began with others."""
+
+
+class FileInUseError(BvcrError):
+    """Windows replaces no file that another program has open."""
+
+
 class ImageError(BvcrError):
     """One file cannot be read as an image."""
 

@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import itertools
 import os
 import re
 import secrets
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bvcr.errors import BvcrError
+from bvcr.errors import BvcrError, FileInUseError
 from bvcr.parallel import in_each_fork
 
 StrPath = str | os.PathLike[str]
@@ -44,8 +45,11 @@ def file_digest(path: str | os.PathLike[str]) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that takes `path`'s name only if the block succeeds."""
+def replacing(path: Path, *, or_beside: bool = False) -> Iterator[Path]:
+    """Yield a draft path that takes `path`'s name only if the block succeeds.
+
+    With `or_beside`, the work is kept under another name if `path` is in use.
+    """
     if path.is_dir():
         raise BvcrError(f"Cannot write {path}: it is a folder.")
     if path.exists() and not path.is_file():
@@ -61,12 +65,24 @@ def replacing(path: Path) -> Iterator[Path]:
             yield draft
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
-            draft.replace(final)
+            _put_in_place(draft, final, or_beside)
         finally:
             draft.unlink(missing_ok=True)
             _open_drafts.discard(draft)
     except OSError as error:
         raise BvcrError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _put_in_place(draft: Path, final: Path, or_beside: bool) -> None:
+    try:
+        draft.replace(final)
+    except PermissionError as error:
+        cause = f"Cannot replace {final}: it is open in another program, such as Excel, or is read-only."
+        if not or_beside:
+            raise FileInUseError(f"{cause} Close it there.") from error
+        names = (final.with_stem(f"{final.stem}-{number}") for number in itertools.count(2))
+        draft.rename(beside := next(name for name in names if not os.path.lexists(name)))
+        raise FileInUseError(f"{cause} Its new content is in {beside}: use that one.") from error
 
 
 @atexit.register

@@ -31,7 +31,7 @@ def require_replaceable(path: Path) -> list[str]:
 
 @contextmanager
 def replacing_own(path: Path) -> Iterator[Path]:
-    with replacing(path) as draft:
+    with replacing(path, or_beside=True) as draft:
         yield draft
         if draft != path:
             # With the earlier digest too, the receipt holds if the draft never takes its name.

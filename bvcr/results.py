@@ -76,7 +76,10 @@ def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[Cell]
 def read_table(path: Path) -> list[dict[str, str]]:
     """One that we wrote."""
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        return [{name: unescape_cell(cell) for name, cell in row.items()} for row in csv.DictReader(stream)]
+        return [
+            {name: unescape_cell(cell) for name, cell in row.items()}
+            for row in csv.DictReader(stream, restval="")
+        ]
 
 
 def write_csv(predictions: Iterable[Prediction], stream: TextIO, columns: Columns) -> None:

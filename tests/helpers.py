@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import json
 import os
@@ -12,6 +13,7 @@ import threading
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -184,3 +186,17 @@ def stop_at(monkeypatch, stop, error):
         return step(self, number)
 
     monkeypatch.setattr(Loop, "step", failing)
+
+
+@contextmanager
+def held_open(name):
+    """As by Excel on Windows: it can be read, and not replaced."""
+    replace = Path.replace
+
+    def refusing(draft, final):
+        if Path(final).name == name:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(draft, final)
+
+    with mock.patch.object(Path, "replace", refusing):
+        yield

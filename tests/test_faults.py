@@ -16,10 +16,13 @@ from bvcr import BvcrError
 from bvcr.console import Reporter
 from bvcr.train import Run, train
 from bvcr.train.accel.devices import choose_device
+from bvcr.train.config.choices import resolve_settings
+from bvcr.train.refine.optimizer import _fused
 from bvcr_export import export
 from helpers import (
     CHECKOUT,
     COLOURS,
+    command,
     same_heads_but_for_rounding,
     same_weights,
     save_noisy,
@@ -162,3 +165,51 @@ assert state() == before, (state(), before)
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT / "tests")}
     result = subprocess.run([sys.executable, "-c", program, domains], capture_output=True, env=environment)
     assert (result.returncode, result.stderr.decode()) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("apple", "cuda", "driver", "said"),
+    [
+        (True, None, False, "not on Apple's"),
+        (False, None, True, "built without CUDA"),
+        (False, "13.0", True, "driver may be too old"),
+        (False, "13.0", False, ""),
+    ],
+)
+def test_a_gpu_that_goes_unused_is_explained(monkeypatch, capsys, apple, cuda, driver, said):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: apple)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr("bvcr.train.accel.devices.has_cuda_device", lambda: driver)
+    assert choose_device("auto", Reporter()).type == "cpu"
+    message = capsys.readouterr().err
+    assert said in message and bool(message) == bool(said)
+    with pytest.raises(BvcrError, match=f"Use --device cpu.*{said}"):
+        choose_device("cuda", Reporter())
+
+
+def test_a_first_step_that_overflows_leaves_no_trace(monkeypatch):
+    monkeypatch.setattr(
+        torch, "empty_like", lambda x, **_: torch.full_like(x, 1e6)
+    )  # As stale memory may be.
+    weight, settings = (
+        torch.nn.Parameter(torch.ones(4)),
+        resolve_settings({"recipe": "paper", "weight_decay": 0.0}, "cpu"),
+    )
+    sgd = _fused([{"params": [weight], "lr": 0.1}], settings, torch.device("cpu"))
+    scaler = torch.amp.GradScaler("cpu")
+    for slope in (float("inf"), 1):
+        sgd.zero_grad()
+        scaler.scale(slope * weight.sum()).backward()
+        scaler.step(sgd)
+        scaler.update()
+    assert weight.tolist() == pytest.approx([0.9] * 4)
+
+
+def test_a_containers_quota_limits_the_threads(domains):
+    """loky reads the quota, and takes this variable as one more limit."""
+    environment = os.environ | {"LOKY_MAX_CPU_COUNT": "1", "OMP_NUM_THREADS": "2"}
+    result = command(
+        "bvcr-train", f"--data={domains}", "--target=field", "--device=cpu", *tiny_flags(), env=environment
+    )
+    assert "cpu (1 threads)" in result.stderr

@@ -1,5 +1,6 @@
 """--from, --classes, and labels alone."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -19,10 +20,12 @@ from helpers import (
     command,
     flat_pile,
     read_csv,
+    same_heads_but_for_rounding,
     same_weights,
     save_noisy,
     stop_at,
     tiny_flags,
+    tiny_settings,
     train_tiny,
 )
 
@@ -223,3 +226,49 @@ def test_names_that_the_teacher_reads_alike_are_refused(domains, monkeypatch):
 
 def test_classes_may_be_typed_as_a_list():
     assert read_class_list('["mug", "desk, oak"]') == ("mug", "desk, oak")
+
+
+def test_three_new_labels_with_a_wrong_one_among_them(run):
+    month("new", COLOURS)
+    Path("labels.csv").write_text("path,label\nred0.png,red\nred1.png,red\nred2.png,blue\n")
+    second = go_on(run, target="new", labeled="labels.csv")
+    assert [(Path(x["path"]).name, x["nearest_3"]) for x in second.doubts] == [("red2.png", "")]
+    assert "Labels that may be wrong" in second.report_file.read_text()
+    second.doubts_file.write_text(second.doubts_file.read_text().replace(",,\n", "\n"))  # As 0.6.0 wrote it.
+    second.report_file.unlink()
+    assert train(resume=second.path, quiet=True).report_file.exists()
+
+
+@pytest.mark.parametrize("recipe", ["fast", "tune"])
+@pytest.mark.parametrize("has_teacher", [False, True])
+def test_going_on_needs_nothing_but_the_folder(domains, recipe, has_teacher):
+    files = Path(shutil.copytree(os.environ["TINY_WEIGHTS"], "files"))
+    teacher = {
+        "teacher": "test_resnet",
+        "teacher_weights": files / "test_resnet.safetensors",
+        "teacher_image_size": 32,
+    }
+    first = train_tiny(
+        recipe,
+        data=domains,
+        out="first",
+        weights=files / "test_vit.safetensors",
+        **teacher if has_teacher else {},
+    )
+    expected = go_on(first, target=month("new", COLOURS))
+    shutil.rmtree(files)
+    second = go_on(Run(first.path.rename("moved")), target="new")
+    assert same_heads_but_for_rounding(second, expected)
+    assert len(suggest(run="moved", count=2, device="cpu", quiet=True)) == 2
+    shutil.rmtree("moved")
+    assert go_on(second, target="new").finished
+
+
+def test_a_run_that_kept_no_weights_takes_their_new_place(domains):
+    weights = shutil.copy(tiny_settings()["weights"], "old.safetensors")
+    first = train_tiny(data=domains, weights=weights)
+    shutil.rmtree(first.pretrained_folder)
+    os.rename(weights, "new.safetensors")
+    with pytest.raises(BvcrError, match="Give its new place as --weights"):
+        go_on(first, target=month("new", COLOURS))
+    assert share_right(go_on(first, target="new", weights="new.safetensors")) == 1

@@ -109,7 +109,7 @@ def test_prediction_and_help_import_no_torch(domains):
 
 def test_a_cuda_session_that_falls_back_is_reported_as_the_cpu(monkeypatch):
     create = sessions._create
-    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions, "has_cuda_device", lambda: True)
     monkeypatch.setattr(sessions, "_create", lambda path, use_cuda, threads: create(path, False, threads))
     assert Classifier().device == "cpu"
     result = invoke(".", "--device=cuda")
@@ -126,7 +126,7 @@ def test_a_full_gpu_is_not_taken_for_a_damaged_model(monkeypatch):
             raise Exception("[with THRW = true] CUBLAS failure 3: the resource allocation failed ; GPU=0")
         return create(content, options, providers=providers)
 
-    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions, "has_cuda_device", lambda: True)
     monkeypatch.setattr(sessions.ort, "preload_dlls", lambda: None)
     monkeypatch.setattr(sessions.ort, "InferenceSession", full)
     assert Classifier().device == "cpu"
@@ -147,7 +147,7 @@ def test_a_gpu_whose_first_batch_fails_gives_way_to_the_cpu(domains, monkeypatch
             session.run = Mock(side_effect=Exception("libcudnn.so.9 is missing"))
         return session
 
-    monkeypatch.setattr(sessions, "_has_cuda_device", lambda: True)
+    monkeypatch.setattr(sessions, "has_cuda_device", lambda: True)
     monkeypatch.setattr(sessions, "_create", without_cudnn)
     monkeypatch.setattr(sessions.ort, "get_available_providers", lambda: [sessions._CUDA])
     result = invoke(domains)

@@ -117,3 +117,18 @@ def test_a_model_from_0_1_has_one_output(domains, model_file):
         Classifier(file).predict(domains / "field/red/red0.png")[0] for file in ("old.onnx", model_file)
     )
     assert (old.top, old.opinions) == (new.top, ())
+
+
+@pytest.mark.parametrize("name", ["unknown", "?", "greem"])
+def test_a_version_2_run_resumes_with_a_class_that_is_now_doubted(own_domains, monkeypatch, name):
+    rows = [f"field/{x}/{x}{n}.png,{x if n < 3 else name}\n" for x in ("red", "green") for n in range(4)]
+    (labels := own_domains / "labels.csv").write_text("".join(["path,label\n", *rows]))
+    options = {"data": own_domains, "labeled": labels, "new_classes": [name]}
+    stop_at(monkeypatch, 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(**options, out="run", checkpoint_seconds=0)
+    plan = json.loads((file := Path("run/run.json")).read_text())
+    file.write_text(
+        json.dumps(plan | {"settings": plan["settings"] | {"new_classes": []}})
+    )  # It needed none.
+    assert same_weights(train(resume="run", device="cpu", quiet=True), train_tiny(**options))

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from bvcr.errors import BvcrError, UsageError
+from bvcr.shell import command_line
 
 _EXTRAS = {
     "train": ("torch", "timm", "onnx", "onnxscript", "pydantic", "platformdirs", "pooch"),
@@ -157,5 +158,5 @@ def _require(extra: str) -> None:
     if missing:
         raise BvcrError(
             f"This command needs the '{extra}' extra ({missing[0]} is missing). "
-            f"In the bvcr checkout, run: pip install '.[{extra}]'"
+            f"In the bvcr checkout, run: pip install {command_line(f'.[{extra}]')}"
         )

@@ -1,7 +1,6 @@
 """Which names are classes, so that a run learns none that nobody meant."""
 
 import re
-import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ from urllib.parse import unquote
 from bvcr.errors import BvcrError
 from bvcr.folders import NO_CLASS, UNCERTAIN_FOLDER
 from bvcr.labels.names import as_number, name_key, near_miss, one_letter_off
+from bvcr.shell import command_line
 
 # Both match a name's key.
 _NEVER_A_CLASS = re.compile(
@@ -156,7 +156,7 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 
 def how_to_add(name: str) -> str:
-    return f"add {shlex.quote(f'--new-class={name}')}"
+    return f"add {command_line(f'--new-class={name}')}"
 
 
 def _refuse(where: str, name: str, reason: str) -> NoReturn:

@@ -111,7 +111,7 @@ class LabelSheet:
                 "new labels, and give bvcr-train both."
             )
 
-    def save(self, changes: Mapping[str, Mapping[str, str]]) -> None:
+    def save(self, changes: Mapping[str, Mapping[str, str]], *, or_beside: bool = False) -> None:
         """Set these cells for these images, adding the rows and columns that it takes."""
         self.require_label_column()
         self._file.parent.mkdir(parents=True, exist_ok=True)  # New paths lead out from it.
@@ -146,7 +146,7 @@ class LabelSheet:
         content = text.getvalue().encode(errors="surrogateescape")
         if self._content.startswith(codecs.BOM_UTF8) or not content.isascii():
             content = codecs.BOM_UTF8 + content  # Without it, Excel does not read UTF-8.
-        with replacing(self._file) as draft:
+        with replacing(self._file, or_beside=or_beside) as draft:
             draft.write_bytes(content)
         self._content = content
         self._delimiter, self._header_line, self._columns = self._find_header()

@@ -75,7 +75,7 @@ class ModelFile:
         if device not in ("auto", "cuda", "cpu"):
             raise UsageError(f"Unknown device {device!r}: use auto, cuda or cpu.")
         session = problem = None
-        if device != "cpu" and _CUDA in ort.get_available_providers() and _has_cuda_device():
+        if device != "cpu" and _CUDA in ort.get_available_providers() and has_cuda_device():
             try:
                 session = _create(self.content, True, threads)
                 problem = None if device_of(session) == "cuda" else CUDA_NEEDS
@@ -101,7 +101,7 @@ def runner(session: ort.InferenceSession) -> Runner:
     return lambda pixels: session.run(None, {INPUT_NAME: pixels})
 
 
-def _has_cuda_device() -> bool:
+def has_cuda_device() -> bool:
     """Ask the driver, which is much faster than loading the CUDA libraries only to see them fail."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

@@ -69,8 +69,10 @@ def train(
 
 def _run(order: Order, device: torch.device, reporter: Reporter) -> Run:
     started = time.monotonic()
+    # An earlier release may have taken a name as a class that this one would doubt.
+    confirmed = order.earlier.plan.classes if order.earlier else ()
     with (
-        prepare(order.data, order.settings, device, reporter) as (prepared, held_out),
+        prepare(order.data, order.settings, device, reporter, confirmed=confirmed) as (prepared, held_out),
         opened_run(order, prepared, reporter) as run,
     ):
         reporter.say(messages.opening(order.data, prepared, run))

@@ -35,13 +35,14 @@ def prepare(
     *,
     labels: Mapping[str, str] | None = None,
     also_read: Sequence[str] = (),
+    confirmed: Sequence[str] = (),
 ) -> Iterator[tuple[Prepared, dict[str, int]]]:
     """Yields the task and, apart from it, the pool's held-out labels.
 
     `labels` stand in for the request's. A benchmark may put the images in `also_read` into the task later.
     """
     memory = Memory.read(settings.from_run) if settings.from_run else None
-    listing = list_files(request, settings, reporter, labels, memory.classes if memory else ())
+    listing = list_files(request, settings, reporter, labels, memory.classes if memory else (), confirmed)
     on_disk, key = listing.paths, model_key(settings)
     if memory and not settings.frozen:
         backbone = trained_backbone(memory.run.weights_file, memory.run.plan.settings, len(memory.classes))

@@ -1,11 +1,11 @@
 """bvcr-export"""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from bvcr.cli.common import Command, importing
+from bvcr.shell import command_line
 
 
 @click.command(cls=Command)
@@ -25,5 +25,5 @@ def main(model: Path, run: str | None, precision: str) -> None:
         from bvcr_export import export
 
     export(model, run, precision=precision)
-    option = "" if model == Path("model.onnx") else f" --model {shlex.quote(str(model))}"
+    option = "" if model == Path("model.onnx") else f" --model {command_line(model)}"
     Reporter().say(f"Next: bvcr-predict{option} FOLDER, or bvcr-app{option}")

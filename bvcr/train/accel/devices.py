@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
+from bvcr.parallel import core_count
+from bvcr.runtime.sessions import has_cuda_device
 
 Result = TypeVar("Result")
 
@@ -18,9 +21,16 @@ Result = TypeVar("Result")
 def choose_device(name: str, reporter: Reporter) -> torch.device:
     if name not in ("auto", "cuda", "cpu"):
         raise UsageError(f"Unknown device {name!r}: use auto, cuda or cpu.")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise BvcrError("CUDA was asked for, but PyTorch finds no CUDA device. Use --device cpu.")
-    if name == "cpu" or not torch.cuda.is_available():
+    if name == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        reason = _why_no_cuda()
+        if name == "cuda":
+            raise BvcrError(
+                f"CUDA was asked for, but PyTorch finds no CUDA device. Use --device cpu. {reason}".strip()
+            )
+        if reason:
+            reporter.say(f"Using the CPU. {reason}")
         return torch.device("cpu")
     launched = "LOCAL_RANK" in os.environ  # torchrun starts a process for each GPU.
     if launched and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
@@ -37,6 +47,20 @@ def choose_device(name: str, reporter: Reporter) -> torch.device:
         reporter.say(f"{problem} Using the CPU.")
         return torch.device("cpu")
     return device
+
+
+def _why_no_cuda() -> str:
+    """Empty where there is no sign of a GPU."""
+    if torch.backends.mps.is_available():
+        return "bvcr trains only on NVIDIA GPUs, and not on Apple's. --recipe fast is the quick way."
+    if torch.version.cuda is None and sys.platform != "darwin":
+        return (
+            "This PyTorch is built without CUDA, as pip's is on Windows. For an NVIDIA GPU, "
+            "install the build that https://pytorch.org/get-started/locally/ names."
+        )
+    if has_cuda_device():
+        return f"The NVIDIA driver may be too old for PyTorch's CUDA {torch.version.cuda}: update it."
+    return ""
 
 
 def _run_a_batch(device: torch.device) -> None:
@@ -112,8 +136,13 @@ def one_batch_per_core(device: torch.device) -> Iterator[int]:
 @contextlib.contextmanager
 def own_torch_state(device: torch.device) -> Iterator[None]:
     """Neither depend on the caller's random state and gradient mode, nor change them."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-        yield
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, core_count()))  # Torch does not see a container's quota.
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager

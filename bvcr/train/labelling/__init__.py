@@ -1,7 +1,6 @@
 """Suggesting which target images to label next."""
 
 import dataclasses
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,14 @@ from bvcr.console import Reporter
 from bvcr.errors import BvcrError, UsageError
 from bvcr.files import StrPath
 from bvcr.labels.label_file import LabelSheet
+from bvcr.shell import command_line
 from bvcr.train.accel.devices import choose_device
 from bvcr.train.config.choices import gather_choices, resolve_settings
 from bvcr.train.config.settings import Settings
 from bvcr.train.data.request import DEFAULT_SHOTS, DataRequest, StrPaths, resolve_request
 from bvcr.train.labelling.survey import take_survey
 from bvcr.train.runs.folder import Run
+from bvcr.train.runs.kept_weights import kept_weights
 
 GUESS_COLUMNS = ("guess", "guess_2", "guess_3", "guess_4", "guess_5")
 
@@ -60,7 +61,10 @@ def suggest(
         raise UsageError("--run gives the images, so it does not go with --source, --target or --data.")
     else:
         run = run if isinstance(run, Run) else Run(Path(run))
-        request, choices = run.plan.data, dataclasses.asdict(run.plan.settings) | choices
+        request, confirmed = run.plan.data, [*run.plan.classes, *choices.get("new_classes", ())]
+        choices = (
+            dataclasses.asdict(run.plan.settings) | kept_weights(run) | choices | {"new_classes": confirmed}
+        )
     chosen = resolve_settings(choices, "cpu")
 
     sheet = LabelSheet(output, request.targets)
@@ -71,7 +75,8 @@ def suggest(
     if not (picks := survey.picks(count or DEFAULT_SHOTS * len(survey.task.classes), sheet.images())):
         raise BvcrError("Every target image is listed already.")
     # Opened again, since the user may have saved more labels in the meantime.
-    LabelSheet(output, request.targets).save({str(pick.path): guess_cells(pick) for pick in picks})
+    cells = {str(pick.path): guess_cells(pick) for pick in picks}
+    LabelSheet(output, request.targets).save(cells, or_beside=True)
     reporter.say(_next_steps(len(picks), output, request, chosen))
     if run and (apart := len(labels) - len(own_labels)):
         reporter.say(f"{output} lacks {apart} of the labels in {run.labels_file}. Give both as --labeled.")
@@ -97,5 +102,5 @@ def _next_steps(count: int, output: Path, request: DataRequest, settings: Settin
     arguments += [*(f"--target={target}" for target in request.targets), f"--labeled={output}"]
     return (
         f"Added {count} image(s) to {output}. Fill in the label column: a guess is not a label.\n"
-        f"Next: bvcr-train {shlex.join(arguments)}"
+        f"Next: bvcr-train {command_line(*arguments)}"
     )

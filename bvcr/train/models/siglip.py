@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 NAME = "vit_base_patch16_siglip_224.v2_webli"
 _REPOSITORY = "timm/ViT-B-16-SigLIP2"
-_WEIGHTS, _TOKENIZER = "open_clip_model.safetensors", "tokenizer.json"
+_WEIGHTS, TOKENIZER = "open_clip_model.safetensors", "tokenizer.json"
 _IMAGE_PREFIX, _BLOCK_PREFIX = "visual.trunk.", "text.transformer.resblocks."
 _VOCABULARY = "text.token_embedding.weight"
 _HEAD_WIDTH = 64
@@ -46,11 +46,11 @@ def image_weights() -> dict[str, Tensor]:
 def text_files(weights: Path | None) -> tuple[Path, Path] | None:
     """The weights and the tokenizer. None if `weights` lacks the text side, or a tokenizer beside it."""
     if weights is None:
-        return _download(_WEIGHTS), _download(_TOKENIZER)
-    if weights.suffix != ".safetensors" or not weights.with_name(_TOKENIZER).is_file():
+        return _download(_WEIGHTS), _download(TOKENIZER)
+    if weights.suffix != ".safetensors" or not weights.with_name(TOKENIZER).is_file():
         return None
     with safe_open(weights, "pt") as file:
-        return (weights, weights.with_name(_TOKENIZER)) if _VOCABULARY in set(file.keys()) else None
+        return (weights, weights.with_name(TOKENIZER)) if _VOCABULARY in set(file.keys()) else None
 
 
 def prompts(class_names: Sequence[str]) -> list[str]:

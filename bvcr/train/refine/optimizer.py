@@ -45,7 +45,11 @@ def _fused(
 ) -> torch.optim.Optimizer:
     shared: dict[str, Any] = {"weight_decay": settings.weight_decay, "fused": True}
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, **shared)
+        sgd = torch.optim.SGD(groups, momentum=settings.momentum, **shared)
+        # Its own start is uninitialised memory, which stays so if GradScaler skips the first step.
+        for group in sgd.param_groups if settings.momentum else ():
+            sgd.state.update({x: {"momentum_buffer": torch.zeros_like(x)} for x in group["params"]})
+        return sgd
     if device.type == "cuda":
         # It warns that steps outside a graph may be slower, which is not so for the fused kernel.
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import re
-import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from pydantic import TypeAdapter
 from bvcr.errors import BvcrError, UsageError, refuse_newer_format
 from bvcr.files import replacing
 from bvcr.results import read_table
+from bvcr.shell import command_line
 from bvcr.train.config.settings import Settings
 from bvcr.train.config.unused import unused_settings
 from bvcr.train.data.request import DataRequest, as_list
@@ -89,7 +89,7 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"bvcr-train --resume {shlex.quote(str(self.path))}"
+        return f"bvcr-train --resume {command_line(self.path)}"
 
     @property
     def plan_file(self) -> Path:
@@ -127,6 +127,10 @@ class Run:
     @property
     def memory_file(self) -> Path:
         return self.path / "memory.safetensors"
+
+    @property
+    def pretrained_folder(self) -> Path:
+        return self.path / "pretrained"
 
     @property
     def unknown_groups_file(self) -> Path:

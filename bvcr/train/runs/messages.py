@@ -1,10 +1,9 @@
 """What a run tells the user as it starts and as it ends."""
 
-import shlex
-
 from bvcr.files import from_here
 from bvcr.intervals import FEWEST_TO_SCORE
 from bvcr.labels.classes import listed
+from bvcr.shell import command_line
 from bvcr.train.accel.devices import describe
 from bvcr.train.config.recipes import MODEL_SIZES
 from bvcr.train.config.unused import takes_teacher
@@ -224,7 +223,7 @@ def closing(data: DataRequest, run: Run) -> str:
     if run.report_file.exists():  # Format 1 had none, and drawing one can fail.
         lines.append(f"Report: {run.report_file}")
     lines += [
-        f"Next: bvcr-export model.onnx --run {shlex.quote(str(run.path))}",
-        f"Then: bvcr-predict {shlex.join(map(from_here, data.targets))}",
+        f"Next: bvcr-export model.onnx --run {command_line(run.path)}",
+        f"Then: bvcr-predict {command_line(*map(from_here, data.targets))}",
     ]
     return "\n".join(lines)

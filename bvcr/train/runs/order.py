@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bvcr.console import Reporter
-from bvcr.errors import UsageError
+from bvcr.errors import OtherArgumentsError, UsageError
 from bvcr.files import StrPath
 from bvcr.train.config.choices import override, resolve_settings
 from bvcr.train.config.settings import Settings
@@ -16,6 +16,7 @@ from bvcr.train.config.unused import unused_settings
 from bvcr.train.data.memory import Memory
 from bvcr.train.data.request import DataRequest, resolve_request
 from bvcr.train.runs.folder import Run
+from bvcr.train.runs.kept_weights import kept_weights, needed_weights
 
 _INHERITED = (
     *("recipe", "method", "backbone", "image_size", "tuned_blocks", "train_trunk", "warm_start"),
@@ -62,7 +63,7 @@ def place_order(
     if _would_change(plan.settings, choices) or (
         given and resolve_request(**data_arguments, reporter=reporter, sourceless=sourceless) != plan.data
     ):
-        raise UsageError(
+        raise OtherArgumentsError(
             f"{earlier.path} was started with other arguments. Give --resume alone, or the same ones."
         )
     return Order(plan.data, plan.settings, folder, earlier, remember, already_done=earlier.finished)
@@ -78,13 +79,22 @@ def _with_inherited(choices: Mapping[str, Any]) -> Mapping[str, Any]:
         return choices
     if choices.get("classes"):
         raise UsageError("--from gives the classes. To add one, label a few of its images with --labeled.")
-    earlier = Memory.read(Path(folder).expanduser()).run.plan.settings
+    run = Memory.read(Path(folder).expanduser()).run
+    earlier = run.plan.settings
     asked = override(earlier, choices)
     for name in _INHERITED:
         if getattr(asked, name) != getattr(earlier, name):
             raise UsageError(f"--from keeps the {name} of {folder}, which is {getattr(earlier, name)}.")
     read = {*_INHERITED, "weights", "teacher_weights"} - unused_settings(earlier).keys()
-    return {name: value for name in read if (value := getattr(earlier, name)) is not None} | dict(choices)
+    inherited = {name: value for name in read if (value := getattr(earlier, name)) is not None}
+    merged = {**inherited, **choices, **kept_weights(run)}
+    for name, file in needed_weights(earlier).items():
+        if merged[name] == file and not file.is_file():
+            raise UsageError(
+                f"{folder} is from before runs kept their pretrained weights, and {file} is gone. "
+                f"Give its new place as --{name.replace('_', '-')}."
+            )
+    return merged
 
 
 def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool) -> Run | None:
@@ -102,4 +112,5 @@ def _run_to_resume(resume: bool | StrPath, out: Path | None, *, can_start: bool)
 
 def _would_change(used: Settings, choices: Mapping[str, Any]) -> bool:
     before, asked = (dataclasses.asdict(override(used, changes)) for changes in ({}, choices))
-    return any(asked[name] != before[name] for name in asked.keys() - unused_settings(used).keys())
+    ignored = {*unused_settings(used), *(needed_weights(used) if used.from_run else ())}
+    return any(asked[name] != before[name] for name in asked.keys() - ignored)

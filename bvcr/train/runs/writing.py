@@ -8,7 +8,7 @@ import torch
 
 from bvcr.classifier import Prediction, rank_classes
 from bvcr.console import Reporter
-from bvcr.errors import BvcrError
+from bvcr.errors import BvcrError, OtherImagesError
 from bvcr.files import replacing
 from bvcr.folders import NO_CLASS
 from bvcr.results import Columns, write_file, write_table
@@ -24,6 +24,7 @@ from bvcr.train.refine.stage import Refined
 from bvcr.train.runs import messages
 from bvcr.train.runs.findings import gather_findings
 from bvcr.train.runs.folder import Plan, Run
+from bvcr.train.runs.kept_weights import keep_weights
 from bvcr.train.runs.order import Order
 from bvcr.train.runs.remembering import to_keep
 from bvcr.train.teachers.teacher import Teacher
@@ -55,7 +56,9 @@ def opened_run(order: Order, prepared: Prepared, reporter: Reporter) -> Iterator
 def _claim(order: Order, plan: Plan, lock: ExitStack) -> Run:
     earlier = order.earlier
     if earlier and (earlier.plan.fingerprint, earlier.plan.classes) != (plan.fingerprint, plan.classes):
-        raise BvcrError(f"The images or labels have changed since {earlier.path} began. Start a new run.")
+        raise OtherImagesError(
+            f"The images or labels have changed since {earlier.path} began. Start a new run."
+        )
     run = earlier or Run.create(order.out, plan.data.target.name)
     lock.enter_context(run.locked())
     if not earlier:
@@ -96,7 +99,8 @@ def _write_doubts(file: Path, prepared: Prepared, doubts: Sequence[Doubt]) -> No
 
     def cells(doubt: Doubt) -> list[str]:
         domain = "source" if doubt.row < len(task.source) else "target"
-        examples = (cell for row in doubt.nearest for cell in with_label(row))
+        examples = [cell for row in doubt.nearest for cell in with_label(row)]
+        examples += [""] * (2 * NEAREST - len(examples))
         return [*with_label(doubt.row), task.classes[doubt.answer], f"{doubt.chance:.2f}", domain, *examples]
 
     nearest = (f"nearest_{number + 1}{part}" for number in range(NEAREST) for part in ("", "_label"))
@@ -130,6 +134,7 @@ def write_results(
     write_table(run.unknown_groups_file, ("path", "group"), grouped)
     if teacher and judgement.features is not None and takes_teacher(prepared.settings):
         write_tensors(run.memory_file, to_keep(prepared, teacher, judgement.features)._asdict())
+        keep_weights(run, prepared.settings)
     findings = gather_findings(prepared, refined.model, judgement, torch.tensor(order))
     write_tensors(run.findings_file, findings._asdict())
     run.finish(metrics)

@@ -55,7 +55,7 @@ def summary(found: Stored) -> str:
 def doubted_labels(found: Stored) -> str:
     def row(doubt: dict[str, str]) -> str:
         said = f"Labelled <b>{text(doubt['label'])}</b>, looks like <b>{text(doubt['answer'])}</b>"
-        nearest = (name for name in doubt if f"{name}_label" in doubt)
+        nearest = (name for name in doubt if doubt.get(f"{name}_label"))
         examples = (parts.card(doubt[name], f"Nearby: {text(doubt[f'{name}_label'])}") for name in nearest)
         return parts.grid(165, parts.card(doubt["path"], said), *examples)
 
