@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import os
 import re
 import shutil
 import socket
 import subprocess
+import sys
+import tempfile
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -21,13 +25,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from bvcr import Classifier
+from bvcr import BvcrError, Classifier
 from bvcr.files import file_digest
 from bvcr.parallel import worker_count
-from bvcr.serving import intake
+from bvcr.serving import intake, served
 from bvcr.serving.batcher import Batcher
 from bvcr.serving.served import Loaded
-from helpers import CHECKOUT, COLOURS, command, save_noisy, server_process
+from helpers import CHECKOUT, COLOURS, app_in_a_thread, command, free_port, save_noisy, server_process
 
 
 def client_of(url, **options):
@@ -251,3 +255,81 @@ def test_images_that_wait_share_a_batch():
         go_on.set()
         assert [answer.result(60) for answer in answers] == [bytes([number]) for number in range(40)]
     assert max(sizes) == 4
+
+
+def test_a_cut_form_is_refused_and_every_refusal_is_counted(model_file, tmp_path, red):
+    form = httpx.Request("POST", "/", files=[("image", red)] * 2)
+    whole, kind = form.read(), {"content-type": form.headers["content-type"]}
+    with (
+        started(tmp_path, model_file, "--workers=1", BVCR_PASSWORD="a") as (_, url),
+        client_of(url, auth=("", "a")) as client,
+    ):
+        assert len(client.post("api/classify", content=whole, headers=kind).json()["results"]) == 2
+        for lost in (10, 1000):
+            assert (
+                "cut short"
+                in client.post("api/classify", content=whole[:-lost], headers=kind).json()["error"]
+            )
+        assert client.post("api/classify", content=b"junk", headers=kind).status_code == 400
+        client.post("api/classify?topk=1", content=red)
+        client.post("api/classify", content=red, auth=None)
+        assert [metric(client, "bvcr_requests_total", status=x) for x in ("200", "400", "401")] == [1, 4, 1]
+
+
+def test_a_large_form_needs_no_temporary_folder_and_a_crash_is_counted(model_file, red, monkeypatch):
+    with app_in_a_thread(model_file) as url, client_of(url) as client:
+        monkeypatch.setattr(tempfile, "tempdir", "/absent")
+        reply = client.post("api/classify", files={"image": red + bytes(3_000_000)})
+        assert reply.json()["results"][0]["label"] == "red"
+        monkeypatch.setattr(Classifier, "predict_batch", Mock(side_effect=RuntimeError))
+        assert client.post("api/classify", content=red, headers={"Connection": "close"}).status_code == 500
+        assert metric(client, "bvcr_requests_total", status="500") == 1
+
+
+def test_the_watcher_outlasts_any_failure_and_says_what_has_changed(model_file, monkeypatch, capsys):
+    monkeypatch.setattr(served, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    renamed, model = onnx.load(model_file), served.Served(Path(shutil.copy(model_file, "model.onnx")), "cpu")
+    renamed.metadata_props[0].value = renamed.metadata_props[0].value.replace('"red"', '"ruby"')
+    on_the_cpu = Classifier(renamed.SerializeToString())
+    on_the_cpu.fallback = "Using the CPU, as the GPU is full."
+    monkeypatch.setattr(
+        served, "Classifier", opening := Mock(side_effect=[KeyError(), MemoryError(), on_the_cpu])
+    )
+    with model.watched():
+        os.utime("model.onnx", (1, 1))
+        wait_until(lambda: opening.called)
+        os.utime("model.onnx", (2, 2))
+        wait_until(lambda: model.classifier is on_the_cpu)
+    failed, short, new = capsys.readouterr().err.splitlines()
+    assert "earlier model is still in use" in failed and "not enough memory" in short
+    assert re.search("the GPU is full.*adds ruby.*lacks red", new)
+
+
+def test_a_model_that_opens_and_gives_no_numbers_does_not_take_over(model_file):
+    broken, model = onnx.load(model_file), served.Served(Path(shutil.copy(model_file, "model.onnx")), "cpu")
+    largest = max((x for x in broken.graph.initializer if x.data_type == 1), key=lambda x: len(x.raw_data))
+    largest.raw_data = b"\xff" * len(largest.raw_data)
+    onnx.save(broken, "model.onnx")
+    with pytest.raises(BvcrError, match="not numbers"):
+        model.refresh()
+    assert model.loaded.digest == file_digest(model_file)
+
+
+def test_memory_is_given_back_once_the_old_model_has_no_user(model_file, monkeypatch):
+    monkeypatch.setattr(served, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    model = served.Served(Path(shutil.copy(model_file, "model.onnx")), "cpu")
+    old, gone = weakref.ref(model.classifier), []
+    monkeypatch.setattr(served, "_give_back_memory", lambda: gone.append(old() is None))
+    with model.watched():
+        os.utime("model.onnx", (1, 1))
+        wait_until(lambda: True in gone)
+
+
+def test_the_dockerfiles_health_check_passes_a_proxy_by(client):
+    lines = (CHECKOUT / "Dockerfile").read_text()
+    assert re.search(r"^USER \d+:\d+$", lines, re.MULTILINE)
+    _, *arguments = json.loads(re.search(r"^HEALTHCHECK .*CMD (.*)", lines, re.MULTILINE)[1])
+    environment = {"http_proxy": f"http://127.0.0.1:{free_port()}"}
+    for port, status in ((client.base_url.port, 0), (free_port(), 1)):
+        check = [sys.executable, *(x.replace("8000", str(port)) for x in arguments)]
+        assert subprocess.run(check, env=environment, capture_output=True).returncode == status

@@ -18,7 +18,7 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>bvcr</
 <meta name="color-scheme" content="light dark">
 <style>form {{ font: 16px system-ui; max-width: 20em; margin: 20vh auto 0; display: grid; gap: 12px; }}
 input, button {{ font: inherit; height: 44px; box-sizing: border-box; padding: 0 12px; }}</style>
-<form method="post" action="login"><h1>bvcr</h1><label for="password">{message}</label>
+<form method="post" action="login?then={then}"><h1>bvcr</h1><label for="password">{message}</label>
 <input id="password" name="password" type="password" autocomplete="current-password" required autofocus>
 <button>Sign in</button></form></html>
 """
@@ -38,7 +38,7 @@ class PasswordGuard:
         self._app, self._password, self._token = app, password.encode(), secrets.token_hex()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] == "/login":
+        if scope["type"] == "http" and scope["path"].endswith("/login"):
             await (await self._sign_in(Request(scope, receive)))(scope, receive, send)
         elif (
             scope["type"] == "lifespan" or scope["path"] in _OPEN or self._is_admitted(HTTPConnection(scope))
@@ -59,7 +59,7 @@ class PasswordGuard:
     def _refusal(self, request: HTTPConnection) -> Response:
         if "text/html" in request.headers.get("accept", ""):
             ended = "Your session has ended. " * (_cookie(request) in request.cookies)
-            return HTMLResponse(_SIGN_IN.format(message=f"{ended}Enter the password."), 401)
+            return _sign_in_page(f"{ended}Enter the password.", request.scope["path"].rpartition("/")[2])
         # A browser would answer the challenge with a box of its own.
         challenge = (
             {"WWW-Authenticate": 'Basic realm="bvcr"'}
@@ -69,7 +69,8 @@ class PasswordGuard:
         return JSONResponse({"error": "This needs the password."}, 401, challenge)
 
     async def _sign_in(self, request: Request) -> Response:
-        response = RedirectResponse("./", 303)
+        then = request.query_params.get("then", "")
+        response = RedirectResponse(f"./{urllib.parse.quote(then, safe='')}", 303)
         if request.method != "POST":
             return response
         form = b""
@@ -78,9 +79,14 @@ class PasswordGuard:
                 break
         (typed, *_) = urllib.parse.parse_qs(form.decode(errors="replace")).get("password", [""])
         if not secrets.compare_digest(typed.encode(), self._password):
-            return HTMLResponse(_SIGN_IN.format(message="That is not the password. Try again."), 401)
+            return _sign_in_page("That is not the password. Try again.", then)
         response.set_cookie(_cookie(request), self._token, httponly=True)
         return response
+
+
+def _sign_in_page(message: str, then: str) -> Response:
+    """Its addresses are relative, so that it works at any depth, and behind a proxy's prefix."""
+    return HTMLResponse(_SIGN_IN.format(message=message, then=urllib.parse.quote(then, safe="")), 401)
 
 
 def _cookie(request: HTTPConnection) -> str:

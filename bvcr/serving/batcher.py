@@ -20,9 +20,10 @@ class _Job(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, on_batch: Callable[[int], object]) -> None:
+    def __init__(self, on_batch: Callable[[int], object], workers: int | None = None) -> None:
         self._jobs, self._on_batch = queue.SimpleQueue[_Job | None](), on_batch
-        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(worker_count())]
+        count = min(workers or worker_count(), worker_count())
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
         for thread in self._threads:
             thread.start()
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
@@ -20,6 +21,14 @@ SILENT_SECONDS = 30
 class Held:
     images: int = 0
     bytes: int = 0
+
+
+class _FormParser(MultiPartParser):
+    spool_max_size = MAX_UPLOAD_BYTES  # A container may have no temporary folder to write to.
+    is_whole = False
+
+    def on_end(self) -> None:
+        self.is_whole = True
 
 
 class Intake:
@@ -53,13 +62,16 @@ class Intake:
         try:
             if not request.headers.get("content-type", "").startswith("multipart/form-data"):
                 return [(None, await counted.body())]
-            async with counted.form(max_files=self._most_images, max_fields=1) as form:
-                parts = form.multi_items()
-                files = [
-                    (part.filename or "", await part.read()) for _, part in parts if not isinstance(part, str)
-                ]
+            parser = _FormParser(request.headers, counted.stream(), max_files=self._most_images, max_fields=1)
+            parts = (form := await parser.parse()).multi_items()
+        except MultiPartException as error:
+            raise HTTPException(400, error.message) from error
         except (TimeoutError, ClientDisconnect) as error:
             raise HTTPException(408, "The body stopped coming.") from error
+        files = [(part.filename or "", await part.read()) for _, part in parts if not isinstance(part, str)]
+        await form.close()
+        if not parser.is_whole:
+            raise HTTPException(400, "The form is cut short: its closing boundary is missing. Send it again.")
         if not files or len(files) < len(parts):
             raise HTTPException(
                 400, "A form takes files alone, as in curl -F image=@FILE. Parameters go in the URL."

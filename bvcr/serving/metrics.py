@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
 class Metrics:
@@ -21,3 +22,16 @@ class Metrics:
         )
         Gauge("bvcr_queue_images", "Received, and not yet answered.", registry=registry).set_function(waiting)
         ProcessCollector(registry=registry)
+
+    def counting(self, app: ASGIApp, path: str) -> ASGIApp:
+        """Goes around the whole app, to see what the password and a crash answer too."""
+
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            async def noting(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    self.requests.labels(message["status"]).inc()
+                await send(message)
+
+            await app(scope, receive, noting if scope.get("path") == path else send)
+
+        return counted

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp
 
 from bvcr import BvcrError
 from bvcr.serving.batcher import Batcher
@@ -24,12 +25,14 @@ from bvcr.serving.reference import reference_page
 from bvcr.serving.schemas import Answer, Answers, Card, Failure, NamedAnswer, NamedFailure, Options, Status
 from bvcr.serving.served import Served
 
+_CLASSIFY = "/api/classify"
 _FAILURES = {
-    400: "A wrong parameter or form, or more files than the queue holds",
+    400: "A wrong parameter, a wrong or cut form, or more files than the queue holds",
     401: "The password is missing or wrong",
     408: "The body stopped coming",
     413: f"The body is {TOO_LARGE}",
     422: "The body is not a readable image",
+    500: "The server failed, and its log says why",
     503: "The queue is full, there is no model yet, or it failed",
 }
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
@@ -44,13 +47,18 @@ def _failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 @contextmanager
 def open_api(served: Served, queue: int | None = None) -> Iterator[FastAPI]:
-    # The stock pages of documentation load their scripts from another host.
-    api = FastAPI(title="bvcr", version=version("bvcr"), docs_url=None, redoc_url=None)
-    for kind in (HTTPException, RequestValidationError, BvcrError):
-        api.add_exception_handler(kind, _explain)
     intake = Intake(queue or QUEUE_IMAGES)
     metrics = Metrics(lambda: intake.held.images)
-    with closing(Batcher(metrics.batches.observe)) as batcher, served.watched():
+
+    class CountedApi(FastAPI):
+        def build_middleware_stack(self) -> ASGIApp:
+            return metrics.counting(super().build_middleware_stack(), _CLASSIFY)
+
+    # The stock pages of documentation load their scripts from another host.
+    api = CountedApi(title="bvcr", version=version("bvcr"), docs_url=None, redoc_url=None)
+    for kind in (HTTPException, RequestValidationError, BvcrError, Exception):
+        api.add_exception_handler(kind, _explain)
+    with closing(Batcher(metrics.batches.observe, served.workers)) as batcher, served.watched():
         _add_classify(api, served, intake, batcher, metrics)
         _add_facts(api, served, metrics)
         yield api
@@ -84,7 +92,7 @@ def _add_classify(api: FastAPI, served: Served, intake: Intake, batcher: Batcher
         return _reply(Answers(results=results), headers=headers)
 
     @api.post(
-        "/api/classify",
+        _CLASSIFY,
         response_model=Answer | Answers,
         responses=_failures(*_FAILURES),
         openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
@@ -92,12 +100,7 @@ def _add_classify(api: FastAPI, served: Served, intake: Intake, batcher: Batcher
     async def classify(request: Request, options: Annotated[Options, Query()]) -> Response:
         """The body is one image, or a form of files. In a form, a bad image fails only its own entry."""
         with metrics.seconds.time():
-            try:
-                response = await answer(request, options)
-            except (HTTPException, BvcrError) as error:
-                response = await _explain(request, error)
-        metrics.requests.labels(response.status_code).inc()
-        return response
+            return await answer(request, options)
 
 
 def _add_facts(api: FastAPI, served: Served, metrics: Metrics) -> None:
@@ -139,6 +142,8 @@ async def _explain(_request: Request, error: Exception) -> Response:
             for x in error.errors()
         )
         return _reply(Failure(error=" ".join(reasons)), 400)
+    if not isinstance(error, BvcrError):
+        return _reply(Failure(error=f"{_FAILURES[500]}."), 500)
     return _reply(Failure.model_construct(error=str(error)), 503)
 
 

@@ -26,13 +26,17 @@ def serve(
     device: str,
     host: str,
     ports: range,
+    workers: int | None = None,
     labelling: bool = False,
 ) -> None:
     """On the first of the `ports` that is free. A signal ends it, once its requests are answered."""
     password, host = os.environ.get(PASSWORD_VARIABLE, ""), host.strip("[]")
     if not password and not is_loopback(host):
         raise UsageError(f"Other machines could reach {host}. Set a password in {PASSWORD_VARIABLE} first.")
-    served, name = Served(model, device, may_be_missing=labelling), f"[{host}]" if ":" in host else host
+    served, name = (
+        Served(model, device, workers, may_be_missing=labelling),
+        f"[{host}]" if ":" in host else host,
+    )
     with _listen(host, ports) as listener, open_app(served) as app:
         if password:
             app.add_middleware(PasswordGuard, password=password)
