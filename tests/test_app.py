@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import itertools
 import json
 import os
 import re
@@ -26,6 +27,7 @@ from helpers import (
     parse_csv,
     read_csv,
     save_noisy,
+    server_process,
     serving,
     train_tiny,
 )
@@ -291,3 +293,27 @@ def test_it_starts_behind_a_proxy(model_file, tmp_path, variable, scheme):
     proxy = {variable: f"{scheme}://127.0.0.1:{free_port()}", "no_proxy": "example.test", "NO_PROXY": ""}
     with serving(tmp_path, f"--model={model_file}", **proxy) as url:
         assert urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).status == 200
+
+
+def test_files_that_are_still_being_sent_are_counted_and_hold_back_the_download(page, url):
+    visit(page, url)
+    held, numbers = [], itertools.count()
+    page.route(
+        "**/batch/files/*", lambda route: route.continue_() if next(numbers) < 4 else held.append(route)
+    )
+    choose(page, reds(32))
+    expect(page.locator("#count")).to_have_text("4 of 32 classified.")
+    expect(page.get_by_role("button", name="Download CSV")).to_be_disabled()
+    page.unroute("**/batch/files/*")
+    expect(page.locator("#count")).to_have_text("32 of 32 classified.")
+    assert len(read_csv(downloaded(page))) == 32
+
+
+def test_signing_in_leads_back_to_the_page_that_was_asked_for(page, model_file, tmp_path):
+    with server_process("bvcr-serve", tmp_path, f"--model={model_file}", BVCR_PASSWORD="secret") as (_, url):
+        page.goto(f"{url}api/model")
+        for typed, shown in (("wrong", "not the password"), ("secret", '"classes"')):
+            page.get_by_label("password").fill(typed)
+            page.keyboard.press("Enter")
+            expect(page.locator("body")).to_contain_text(shown)
+        assert page.url == f"{url}api/model"

@@ -5,7 +5,7 @@ import shutil
 import threading
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,12 +13,15 @@ from playwright.sync_api import expect
 
 from bvcr import BvcrError, Classifier
 from bvcr.train.refine.loop import Loop
+from bvcr_app.labelling import training
+from bvcr_app.labelling.jobs import Job
 from helpers import (
     COLOURS,
     HOSTILE_NAME,
     app_in_a_thread,
     command,
     flat_pile,
+    held_open,
     read_csv,
     save_noisy,
     serving,
@@ -419,3 +422,112 @@ def test_labelling_needs_a_target():
     result = command("bvcr-app", "--source=studio")
     assert result.returncode == 2
     assert "needs a --target" in result.stderr
+
+
+def add_class(page, name):
+    press(page, "Classes")
+    page.get_by_label("A new class").fill(name)
+    press(page, "Add the class")
+    expect(page.locator("#saved")).to_have_text(f"{name} is a class")
+
+
+def test_classes_outlast_a_restart_until_the_label_file_is_deleted(page, project):
+    @contextmanager
+    def started():
+        with app_in_a_thread(
+            source=[], target=["pile"], labeled=Path("labels.csv"), config="tiny.toml"
+        ) as url:
+            page.goto(url)
+            expect(page.locator("#tally")).to_contain_text("labelled")
+            yield
+
+    with started():
+        for name in ("one", "two", "tow"):
+            add_class(page, name)
+        press(page, "Undo")
+        expect(page.locator("#tally")).to_contain_text("of 2 classes")
+    with started():
+        press(page, "Classes")
+        expect(page.locator("#class-table tr > th:first-child")).to_have_text(["Class", "one", "two"])
+        press(page, "One by one")
+        shown(page)
+        page.keyboard.type("one\n")
+        expect_tally(page, 1)
+    Path("labels.csv").unlink()
+    with started():
+        expect(page.locator("#tally")).to_contain_text("of 0 classes")
+
+
+def test_undo_takes_back_an_added_class_and_no_earlier_label(page, url):
+    good, image = label_rightly(page), shown(page)
+    page.keyboard.type("typo")
+    press(page, "Add “typo” as a new class")
+    expect_tally(page, 2)
+    for name in ("slip", "red"):
+        add_class(page, name)
+    for undone in (
+        "your last action, which had changed nothing",
+        "slip is no longer a class",
+        f"{image} is not labelled, and typo is no longer a class",
+    ):
+        press(page, "Undo")
+        expect(page.locator("#saved")).to_have_text(f"Undone: {undone}")
+    expect(page.locator("#tally")).to_contain_text("in 1 of 3 classes")
+    assert saved() == good
+
+
+def test_a_training_that_fails_or_is_stopped_goes_on_from_its_checkpoint(page, project, monkeypatch):
+    write_labels(some_of_each(3))
+    Path("tiny.toml").write_text(f"{Path('tiny.toml').read_text()}\ncheckpoint_seconds = 0")
+    steps, step, closing, close = [], Loop.step, threading.Event(), Job.close
+
+    def troubled(self, number):
+        steps.append(number)
+        if steps == [0, 1, 2]:
+            raise MemoryError
+        if steps[3:] == [2, 3]:
+            closing.wait(60)
+        step(self, number)
+
+    monkeypatch.setattr(Loop, "step", troubled)
+    monkeypatch.setattr(Job, "close", lambda self: (threading.Timer(0.2, closing.set).start(), close(self)))
+    with labelling(page):
+        press(page, "Train the model")
+        expect(page.locator("#status")).to_contain_text(re.compile(r"Out of memory.*kept in ./runs/.* MB"))
+        press(page, "Train the model")
+        expect(page.locator("#status")).to_contain_text(re.compile(r"Training… \d+ s left"))
+    with labelling(page):
+        expect(page.locator("#status")).to_contain_text("kept in")
+        press(page, "Train the model")
+        expect(page.locator("#status")).to_have_text(
+            re.compile(r"Trained with 9 labels.*onnx\.$"), timeout=120_000
+        )
+    assert (steps, len(list(Path().glob("runs/*/run.json")))) == ([0, 1, 2, 2, 3, 4, 5], 1)
+
+
+def test_a_training_that_is_cancelled_as_it_exports_leaves_nothing(page, project, monkeypatch):
+    write_labels(some_of_each(3))
+    go_on, export = threading.Event(), training.export
+    monkeypatch.setattr(training, "export", lambda *given, **more: go_on.wait(60) and export(*given, **more))
+    with labelling(page):
+        press(page, "Train the model")
+        expect(page.locator("#status")).to_contain_text("Exporting")
+        press(page, "Cancel")
+        expect(page.locator("#status")).to_contain_text("Cancelling")
+        go_on.set()
+        expect(page.locator("#status")).to_have_text("Cancelled.")
+    assert not list(Path("runs").iterdir())
+
+
+def test_a_label_file_that_excel_holds_stops_no_round_and_loses_no_answer(page, project):
+    write_labels({"red0.png": "red"})
+    with ExitStack() as excel:
+        excel.enter_context(held_open("labels.csv"))
+        with labelling(page):
+            name = shown(page)
+            page.keyboard.press("0")
+            expect(page.locator("#label-problem")).to_contain_text(re.compile("1 not saved yet.*Excel"))
+            excel.close()
+            expect_tally(page, 2)
+    assert saved() == {"red0.png": "red", name: "_unknown"}
+    assert sum(bool(row["guess"]) for row in read_csv("labels.csv")) == 9

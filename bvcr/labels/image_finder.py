@@ -120,7 +120,7 @@ class ImageFinder:
 
     @cached_property
     def _by_name_as_uploaded(self) -> dict[str, list[str]]:
-        images = defaultdict(list)
+        images: dict[str, list[str]] = defaultdict(list)
         for name, files in self._at_any_depth.items():
             images[_as_uploaded(name)] += files
         return images

@@ -78,17 +78,21 @@ class Batches:
     def picture(self, name: str) -> str | None:
         return str(self._scratch / name) if name.isalnum() and (self._scratch / name).is_file() else None
 
-    def results(self, tab: str) -> tuple[list[Result], int]:
-        """Those that the served model has answered, and the count of all."""
+    def results(self, tab: str, since: int = 0, coming: int = 0) -> tuple[list[Result], int]:
+        """Those that the served model has answered, and the count of all.
+
+        The page has `coming` files numbered from `since`, of which only some may be here yet.
+        """
         with self._lock:
             self._batches[tab].seen_at = time.monotonic()
             uploads = [upload for _, upload in sorted(self._batches[tab].uploads.items())]
             model, names = self._served.classifier, _distinct([upload.name for upload in uploads])
+            unsent = max(0, coming - sum(number >= since for number in self._batches[tab].uploads))
             return [
                 Result(upload.file.name, dataclasses.replace(upload.answer, path=name))
                 for upload, name in zip(uploads, names, strict=True)
                 if upload.answer and upload.answered_by is model
-            ], len(uploads)
+            ], len(uploads) + unsent
 
     def _work(self) -> None:
         while not self._closed:

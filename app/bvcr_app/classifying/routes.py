@@ -25,10 +25,12 @@ def classifying_routes(batches: Batches, served: Served) -> APIRouter:
     routes = APIRouter(prefix="/batch")
 
     @routes.get("/view")
-    def view(tab: Tab, label: str = "", kind: str = "", pages: int = 1) -> Regions:
+    def view(
+        tab: Tab, label: str = "", kind: str = "", pages: int = 1, since: int = 0, coming: int = 0
+    ) -> Regions:
         # The card is read first, so that a new one never stands over old answers.
         card = model_card(served)
-        return batch_regions(*batches.results(tab), label, kind, pages) | {"model": card}
+        return batch_regions(*batches.results(tab, since, coming), label, kind, pages) | {"model": card}
 
     @routes.post("/files/{number}")
     async def add(
@@ -54,8 +56,8 @@ def classifying_routes(batches: Batches, served: Served) -> APIRouter:
         return picture_response(batches.picture(name), _THUMBNAIL_SIZE)
 
     @routes.get("/predictions.csv")
-    def table(tab: Tab) -> Response:
-        results, total = batches.results(tab)
+    def table(tab: Tab, since: int = 0, coming: int = 0) -> Response:
+        results, total = batches.results(tab, since, coming)
         if not total:
             raise BvcrError("These images are no longer here. Add them again.")
         if len(results) < total:

@@ -19,7 +19,7 @@ class Job(Reporter):
 
     def __init__(self) -> None:
         super().__init__(quiet=True)
-        self.message, self.failed = "", False
+        self.message, self.failed, self.is_closing = "", False, False
         self.share: float | None = None
         self.seconds_left: float | None = None
         self._thread, self._cancelled = threading.Thread(), threading.Event()
@@ -54,6 +54,7 @@ class Job(Reporter):
         return self.busy and self._cancelled.is_set()
 
     def close(self) -> None:
+        self.is_closing = True
         self.cancel()
         if self.busy:
             self._thread.join()

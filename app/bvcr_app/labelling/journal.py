@@ -13,7 +13,7 @@ from bvcr.folders import RECORD_PREFIX
 
 
 class Journal:
-    """Entries are only ever added. Each is of a kind: an edit, a class, a round or a run."""
+    """Entries are only ever added. Each is of a kind: an edit, a class or its undoing, a round or a run."""
 
     def __init__(self, label_file: Path) -> None:
         self._file = label_file.with_name(f"{RECORD_PREFIX}{label_file.name}.jsonl")
@@ -24,13 +24,15 @@ class Journal:
         except filelock.Timeout as error:
             raise BvcrError(f"Another bvcr-app is saving to {label_file}. Open that one's page.") from error
         self._entries: dict[str, list[Any]] = defaultdict(list)
-        if not label_file.exists():  # The user has started afresh.
-            self._file.unlink(missing_ok=True)
         with suppress(FileNotFoundError), self._file.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, TypeError):  # A kill can cut a line short.
                     kind, entry = json.loads(line)
                     self._entries[kind].append(entry)
+        # The user has deleted it, to start afresh. Classes can be added before there is one.
+        if not label_file.exists() and (self["edit"] or self["round"]):
+            self._file.unlink()
+            self._entries.clear()
 
     def __getitem__(self, kind: str) -> list[Any]:
         return self._entries[kind]

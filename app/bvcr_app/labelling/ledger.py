@@ -6,6 +6,7 @@ older copy, and gets the later edits back from the journal.
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from bvcr import Prediction
@@ -39,7 +40,7 @@ class Ledger:
 
     @property
     def added_classes(self) -> list[str]:
-        return self._journal["class"]
+        return list(Counter(self._journal["class"]) - Counter(self._journal["class undone"]))
 
     @property
     def labels(self) -> dict[str, str]:
@@ -83,9 +84,16 @@ class Ledger:
             self.refresh()
         return name
 
+    def take_back_class(self, name: str) -> None:
+        if name in self.states.values():
+            raise UsageError(f"{name} stays a class, as images are labelled with it.")
+        if name in self.added_classes:
+            self._journal.add("class undone", name)
+            self.refresh()
+
     def _signature(self) -> object:
         stamp = file_stamp(self._project.labeled)
-        return stamp, len(self._journal["edit"]), len(self.added_classes), self._project.images()
+        return stamp, len(self._journal["edit"]), self.added_classes, self._project.images()
 
     def _open(self) -> LabelSheet:
         sheet = LabelSheet(self._project.labeled, self._project.targets, lenient=True)

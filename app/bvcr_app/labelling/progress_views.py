@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bvcr.files import file_stamp, from_here
 from bvcr.folders import NO_CLASS
+from bvcr.labels.classes import listed
 from bvcr.markup import text
 from bvcr.train.runs import messages
 from bvcr_app.labelling.jobs import Job
@@ -25,7 +27,7 @@ def progress(studio: Studio, seat: Seat) -> Regions:
         "picker-list": picker(studio),
         "tally": _tally(studio),
         "job-buttons": _buttons(studio.job),
-        "status": _status(studio.job),
+        "status": _status(studio.job) + _kept(studio),
         "rounds": _rounds(studio.journal["round"]),
         "outcome": _outcome(studio),
     }
@@ -82,6 +84,18 @@ def _status(job: Job) -> str:
     left = "" if seconds is None else f" {_duration(seconds)} left in this step."
     bar = f"<progress{'' if share is None else f' value={share:.2f}'}></progress>" * job.busy
     return f'<p role="status">{text(job.message)}{left}</p>{bar}'
+
+
+def _kept(studio: Studio) -> str:
+    if studio.job.busy or not (runs := studio.attempts.kept()):
+        return ""
+    size = sum(status[0] for run in runs for file in run.path.glob("*") if (status := file_stamp(file)))
+    places = listed(from_here(run.path) for run in runs)
+    return (
+        f'<p class="file">Training that gave no model is kept in {text(places)} '
+        f"({size / 1e6:.0f} MB). With the same labels, Train the model goes on from there. "
+        "Otherwise you can delete it.</p>"
+    )
 
 
 def _duration(seconds: float) -> str:

@@ -76,10 +76,8 @@ def _carry_out(action: Action, studio: Studio, seat: Seat) -> None:
             seat.put_off[from_value(action.name)].update(filter(None, map(studio.image, later)))
             studio.change(seat, {sent: change for sent, change in changes.items() if sent not in later})
         case "add-class":
-            name = studio.ledger.add_class(action.name)
-            seat.message, seat.last_image = f"{name} is a class", None
-            if changes:
-                studio.change(seat, {sent: (was, name) for sent, (was, _) in changes.items()})
+            images = {studio.require_image(sent): was for sent, (was, _) in changes.items()}
+            seat.add_class(studio.ledger, action.name, images)
         case "undo":
             seat.undo(studio.ledger)
         case "adapt":

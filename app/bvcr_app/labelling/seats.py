@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bvcr.errors import UsageError
 from bvcr.folders import NO_CLASS
@@ -20,6 +21,13 @@ Change = tuple[str, str]
 """An image's state before and after."""
 
 
+class Step(NamedTuple):
+    """What one Undo takes back."""
+
+    changes: dict[str, Change]
+    new_class: str | None = None
+
+
 def spoken(state: str) -> str:
     return {UNLABELLED: "not labelled", SKIPPED: "skipped", NO_CLASS: "none of these"}.get(state, state)
 
@@ -30,7 +38,7 @@ class Seat:
     held_for: object = None
     put_off: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Those that it left for later, on the sheet for each class. They still come one by one."""
-    history: list[dict[str, Change]] = field(default_factory=list)
+    history: list[Step] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)
     """For each request that was dealt with, since the page sends one again if it gets no reply."""
     message: str = ""
@@ -39,18 +47,34 @@ class Seat:
     seen_at: float = 0
 
     def change(self, ledger: Ledger, changes: Mapping[str, Change]) -> None:
-        if made := self._make(ledger, changes, "Saved"):
-            self.history.append(made)
+        # A step that changed nothing counts too, or Undo would take back the one before it.
+        self.history.append(Step(self._make(ledger, changes, "Saved")))
+        _refuse_the_rest(ledger, changes, "saved")
+
+    def add_class(self, ledger: Ledger, typed: str, images: Mapping[str, str]) -> None:
+        """And gives it to the `images`, each of which has the state that the page showed."""
+        earlier, name = ledger.classes, ledger.add_class(typed)
+        changes = {image: (was, name) for image, was in images.items()}
+        made = self._make(ledger, changes, "Saved")
+        self.history.append(Step(made, None if name in earlier else name))
+        if not images:
+            self.message = f"{name} is a class"
         _refuse_the_rest(ledger, changes, "saved")
 
     def undo(self, ledger: Ledger) -> None:
         if not self.history:
             raise UsageError("There is nothing of yours to undo.")
-        changes = {image: (now, was) for image, (was, now) in self.history[-1].items()}
+        changes = {image: (now, was) for image, (was, now) in self.history[-1].changes.items()}
         made = self._make(ledger, changes, "Undone")
-        self.history.pop()
+        new_class = self.history.pop().new_class
         self.held = list(dict.fromkeys([*(x for x in made if ledger.state(x) == UNLABELLED), *self.held]))
         _refuse_the_rest(ledger, changes, "undone")
+        if new_class:
+            ledger.take_back_class(new_class)
+            self.message = f"{self.message}, and" if changes else "Undone:"
+            self.message += f" {new_class} is no longer a class"
+        elif not changes:
+            self.message = "Undone: your last action, which had changed nothing"
 
     def _make(self, ledger: Ledger, changes: Mapping[str, Change], verb: str) -> dict[str, Change]:
         """Leaves an image that someone else has changed since this tab saw it."""

@@ -6,10 +6,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from bvcr.errors import UsageError
+from bvcr import Prediction
+from bvcr.errors import FileInUseError, UsageError
 from bvcr.folders import NO_CLASS
 from bvcr.serving.served import Served
 from bvcr.train import Run
@@ -17,6 +18,7 @@ from bvcr.train.accel.devices import choose_device
 from bvcr.train.data.request import DEFAULT_SHOTS
 from bvcr.train.labelling.survey import take_survey
 from bvcr_app.labelling.advice import Advice, Doubted
+from bvcr_app.labelling.attempts import Attempts
 from bvcr_app.labelling.jobs import Job
 from bvcr_app.labelling.journal import Journal
 from bvcr_app.labelling.ledger import SKIPPED, UNLABELLED, Ledger
@@ -40,18 +42,19 @@ class Studio:
         self.advice: Advice | None = None
         self.images: dict[str, None] = {}
         self._by_token: dict[str, str] = {}
-        self._surveyed: tuple[dict[str, None], int] = {}, 0
+        self._surveyed: tuple[dict[str, None], list[str]] = {}, []
+        self._unsaved: list[Prediction] = []
+        self.attempts = Attempts(project, self.journal, self.lock)
         self.refresh()
 
     def refresh(self) -> None:
         """Takes in what has changed on disk. New images and classes start a round."""
         self.ledger.refresh()
+        self._save_suggestions()
         if (images := self.project.images()) is not self.images:
             self.images, self._by_token = images, {token(image): image for image in images}
         seen, added = self._surveyed
-        is_news = (images is not seen and images.keys() - seen.keys()) or added != len(
-            self.ledger.added_classes
-        )
+        is_news = (images is not seen and images.keys() - seen.keys()) or added != self.ledger.added_classes
         if is_news and not self.job.busy and self._can_survey():
             self.start_round()
 
@@ -98,14 +101,18 @@ class Studio:
             if x.in_source or (x.image in self.images and self.ledger.state(x.image) == x.label)
         ]
 
+    def require_image(self, sent: str) -> str:
+        if (image := self.image(sent)) is None or not os.path.isfile(self.project.path_of(image)):
+            raise UsageError("Not saved: an image is no longer in the target.")
+        return image
+
     def change(self, seat: Seat, changes: Mapping[str, Change]) -> None:
         """By each image's token."""
-        for sent, (_, state) in changes.items():
-            if self.image(sent) is None or not os.path.isfile(self.project.path_of(self._by_token[sent])):
-                raise UsageError("Not saved: an image is no longer in the target.")
+        by_image = {self.require_image(sent): change for sent, change in changes.items()}
+        for _, state in changes.values():
             if state not in (UNLABELLED, SKIPPED, NO_CLASS, *self.ledger.classes):
                 raise UsageError(f"Not saved: there is no class '{state}'.")
-        seat.change(self.ledger, {self._by_token[sent]: change for sent, change in changes.items()})
+        seat.change(self.ledger, by_image)
 
     @property
     def run(self) -> Run | None:
@@ -130,8 +137,8 @@ class Studio:
                 wanted = DEFAULT_SHOTS * len(survey.task.classes) - len(self.suggested())
             picks, advice = survey.picks(max(0, wanted), listed), Advice(survey, self.project)
             with self.lock:
-                if picks:
-                    self.ledger.add_suggestions(picks)
+                self._unsaved = picks
+                self._save_suggestions()
                 self.advice, unsteadiness = advice, survey.teacher.unsteadiness
                 entry: dict[str, object] = {"labels": len(labels), "estimate": survey.estimate}
                 entry["unsteadiness"] = unsteadiness and round(100 * unsteadiness, 1)
@@ -140,14 +147,17 @@ class Studio:
             return f"Adapted to {counted(len(labels), 'label')} in {time.monotonic() - started:.0f} s."
 
         self.job.start("Adapting…", work)
-        self._surveyed = self.images, len(self.ledger.added_classes)
+        self._surveyed = self.images, self.ledger.added_classes
 
     def start_training(self) -> None:
         labels, is_foreign = self._labels(), self.run is None
+        choices = self.project.choices(self.ledger.added_classes)
 
         def work() -> str:
-            request, choices = self.project.request(self.job), self.project.choices(self.ledger.added_classes)
-            run = train_and_serve(request, labels, choices, self.served, self.job, keep=is_foreign)
+            request = self.project.request(self.job)
+            run = train_and_serve(
+                request, labels, choices, self.served, self.job, self.attempts, keep=is_foreign
+            )
             entry = {"folder": self.project.name_of(str(run.path)), "model": self.served.require().digest}
             with self.lock:
                 self.journal.add("run", entry)
@@ -158,6 +168,13 @@ class Studio:
         self.job.start(
             "Preparing to train…", work, " The earlier model is still in use." * bool(self.served.classifier)
         )
+
+    def _save_suggestions(self) -> None:
+        """They wait while a spreadsheet holds the file."""
+        with suppress(FileInUseError):
+            if self._unsaved:
+                self.ledger.add_suggestions(self._unsaved)
+            self._unsaved = []
 
     def _labels(self) -> dict[str, str]:
         labels = {self.project.path_of(image): label for image, label in self.ledger.labels.items()}

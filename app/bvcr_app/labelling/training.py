@@ -3,17 +3,20 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bvcr import Classifier
+from bvcr.errors import OtherArgumentsError, OtherImagesError
 from bvcr.files import replacing
 from bvcr.folders import find_images
-from bvcr.results import Columns, read_table, write_rows, write_table
+from bvcr.results import Columns, read_table, write_rows
 from bvcr.serving.served import Served
 from bvcr.train import Run, train
 from bvcr.train.data.request import DataRequest
-from bvcr_app.labelling.jobs import Job
+from bvcr_app.labelling.attempts import Attempts, discard, holds_work, labels_of
+from bvcr_app.labelling.jobs import Cancelled, Job
 from bvcr_export import export
 
 ANSWERS = "answers.csv"
@@ -25,29 +28,40 @@ def train_and_serve(
     choices: Mapping[str, Any],
     served: Served,
     job: Job,
+    attempts: Attempts,
     *,
     keep: bool,
 ) -> Run:
     """With `keep`, the model file that is replaced is kept in the run's folder."""
-    folder = Run.create(None, request.target.name).path
-    # Labelling goes on meanwhile, and a run can be resumed only on the labels that it began with.
-    frozen_labels = folder.with_name(f"{folder.name}.csv")
-    try:
-        write_table(frozen_labels, ("path", "label"), labels.items())
-        run = train(
-            source=request.sources,
-            target=request.targets,
-            labeled=frozen_labels if labels else None,
-            shots=None if labels else 0,
-            out=folder,
-            device=served.device,
-            reporter=job,
-            **choices,
-        )
-    except BaseException:
-        shutil.rmtree(folder)
-        frozen_labels.unlink(missing_ok=True)
-        raise
+
+    def carry_out(run: Run) -> Run:
+        try:
+            train(
+                source=request.sources,
+                target=request.targets,
+                labeled=labels_of(run) if labels else None,
+                shots=None if labels else 0,
+                out=run.path,
+                resume=True,
+                device=served.device,
+                reporter=job,
+                **choices,
+            )
+            _serve(run, request, served, job, keep=keep)
+        except BaseException as error:
+            if (isinstance(error, Cancelled) and not job.is_closing) or not holds_work(run):
+                discard(run)
+            raise
+        return run
+
+    if earlier := attempts.newest_with(labels):
+        with suppress(OtherArgumentsError, OtherImagesError):
+            return carry_out(earlier)
+    return carry_out(attempts.begin(request.target.name, labels))
+
+
+def _serve(run: Run, request: DataRequest, served: Served, job: Job, *, keep: bool) -> None:
+    folder = run.path
     job.stage("Exporting the model…")
     classifier = Classifier(
         exported := export(folder / "model.onnx", run, quiet=True).path, device=served.device
@@ -58,7 +72,6 @@ def train_and_serve(
     with replacing(served.file) as draft:
         shutil.move(exported, draft)
     served.refresh()
-    return run
 
 
 def _write_answers(run: Run, request: DataRequest, classifier: Classifier, job: Job) -> None:

@@ -10,6 +10,8 @@ let waiting = [];
 let sending = 0;
 let lastNumber = 0;
 let lastAsked = 0;
+// The files added since the senders were last idle. The server knows only of those that have arrived.
+let inTransit = {};
 
 const isShown = () => byId("classify").offsetParent !== null;
 const say = (message) => (byId("classify-problem").textContent = message);
@@ -17,7 +19,7 @@ const say = (message) => (byId("classify-problem").textContent = message);
 async function refresh() {
   const asked = ++lastAsked;
   try {
-    const regions = await (await ask("batch/view", filters)).json();
+    const regions = await (await ask("batch/view", { ...filters, ...inTransit })).json();
     if (asked !== lastAsked) return;
     if (byId("classify-problem").textContent === OFFLINE) say("");
     if (!regions.count && stored("has-batch")) say("These images are no longer here. Add them again.");
@@ -33,8 +35,10 @@ function add(namedFiles) {
   for (const [name, file] of namedFiles) {
     lastNumber = Math.max(lastNumber + 1, Date.now() * 1000);
     waiting.push({ name, file, number: lastNumber });
+    inTransit = { since: inTransit.since ?? lastNumber, coming: (inTransit.coming ?? 0) + 1 };
   }
   while (sending < SENDERS && waiting.length) sendAll();
+  if (sending) refresh();
 }
 
 async function sendAll() {
@@ -45,6 +49,7 @@ async function sendAll() {
     await send(next);
   }
   if (--sending) return;
+  inTransit = {};
   byId("sending").textContent = "";
   refresh();
 }
@@ -76,7 +81,7 @@ const named = (files) => [...files].map((file) => [file.webkitRelativePath || fi
 
 async function download() {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(await (await ask("batch/predictions.csv")).blob());
+  link.href = URL.createObjectURL(await (await ask("batch/predictions.csv", inTransit)).blob());
   link.download = "predictions.csv";
   link.click();
 }
