@@ -6,7 +6,7 @@ from bvcr.images import Pixels, load_image
 from bvcr.scores import Array
 
 _SIDE = 32
-# Of a picture's own contrast. Saving again or halving it changes less, and another photo of its class more.
+# Of a picture's own contrast. Saving it again mostly changes it less, and another photo differs more.
 _NEAR = 0.1
 _ROUNDING = 0.5
 _BLOCK = 256
@@ -14,7 +14,7 @@ _BLOCK = 256
 
 def signature(path: str) -> Pixels:
     """A small grey picture. Averaging a larger one evens out what decoders do differently."""
-    blocks = load_image(path, 2 * _SIDE).reshape(_SIDE, 2, _SIDE, 2, 3)
+    blocks = load_image(path, 4 * _SIDE).reshape(_SIDE, 4, _SIDE, 4, 3)
     return np.rint(blocks.mean(axis=(1, 3, 4))).astype(np.uint8).ravel()
 
 

@@ -22,7 +22,7 @@ from bvcr.intervals import wilson_interval
 from bvcr.labels.classes import listed
 from bvcr.scores import Array, Scores, confusion, group_means
 
-_TOO_GOOD = 0.001  # The chance, by a model's own confidence, that it makes no mistake.
+_TOO_GOOD = 0.01  # The chance, by a model's own confidence, that it makes no mistake.
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def read_labelled_set(
         (given, blank), is_predictions = _in_folders(place, names, reporter, checked), False
     else:
         sheet = LabelSheet(place)
-        given, blank = sheet.required_labels(), sheet.unlabelled_rows()
+        given, blank = sheet.required_labels(), sheet.unlabelled_images()
         is_predictions = not checked and {*Columns().names()} - {"unknown"} <= {*sheet.columns}
     meant = names.add(given.values(), str(place), is_source=False, typed=not place.is_dir())
     labels, left_out, unlabelled = {}, Counter[str](), +Counter({"": blank})

@@ -93,8 +93,8 @@ class LabelSheet:
         hint = " A guess is not a label: fill in the label column for each image that you have checked."
         raise BvcrError(f"{self._file} has no row with a label.{hint if 'guess' in self.columns else ''}")
 
-    def unlabelled_rows(self) -> int:
-        return sum(not cells["label"] for _, cells in self._records())
+    def unlabelled_images(self) -> int:
+        return sum(not cells["label"] for cells in self.images().values())
 
     def images(self) -> dict[str, dict[str, str]]:
         """The cells of each listed image that exists, labelled or not, by its real path."""

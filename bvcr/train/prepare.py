@@ -23,7 +23,7 @@ from bvcr.train.models.loading import trained_backbone
 from bvcr.train.prepared import Prepared, model_key, teacher_key, within_limit
 from bvcr.train.teachers.coverage import covered_share
 
-_SAME_NAME = 0.9999  # As a cosine: equal, but for rounding.
+_SAME_NAME = 0.999  # As a cosine. Long product codes that differ in one digit come closer than this.
 
 
 @contextmanager
