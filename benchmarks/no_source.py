@@ -12,9 +12,9 @@ import click
 import torch
 
 from accuracy import print_table
+from bvcr import Classifier
 from bvcr.cli.common import Command, config_option, device_option, model_size_option, recipe_option
 from bvcr.console import Reporter
-from bvcr.evaluation import evaluate
 from bvcr.folders import find_images
 from bvcr.results import write_table
 from bvcr.train import train
@@ -67,8 +67,10 @@ def from_run(data: Path, name: str, choices: dict[str, Any], device: torch.devic
             files = [scratch / f"{part}.csv" for part in labeled]
             run = train(target=scratch / month, labeled=files, out=scratch / out, **start, **options)
             model = export(scratch / f"{out}.onnx", run, quiet=True).path
-            found = evaluate(scratch / "test.csv", model, new_classes=[added], quiet=True)
-            return found.models[0].scores.accuracy
+            # Of the best guess, as in the other tables, whether or not the image is marked as of no class.
+            paths, truth = zip(*labels["test"], strict=True)
+            answers = Classifier(model).predict(paths, top_k=1)
+            return 100 * sum(x.label == y for x, y in zip(answers, truth, strict=True)) / len(truth)
 
         with_source: dict[str, Any] = {"source": scratch / "source", "new_classes": [added]}
         figures = {"The first month, less the new class": accuracy("a", "first", ["first"], **with_source)}
