@@ -117,7 +117,7 @@ def test_the_command_and_python_give_one_verdict(model_file, strangers):
     assert [Path(row["path"]).name for row in rows if row["unknown"] == "true"] == strangers
     assert [json.loads(row["unknown"]) for row in rows] == [x.verdict() == "unknown" for x in answers]
     assert all(row["label"] in COLOURS for row in rows)
-    assert sorted(os.listdir("sorted/_unknown")) == strangers
+    assert sorted(os.listdir("sorted/_unknown")) == [".bvcr-guesses.jsonl", *strangers]
     command("bvcr-predict", "new", f"--model={model_file}", "--sort-into=sorted")
     assert len(list(Path("sorted").rglob("*.*g"))) == len(rows)
 

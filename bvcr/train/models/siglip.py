@@ -12,6 +12,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bvcr.labels.names import name_key
+
 NAME = "vit_base_patch16_siglip_224.v2_webli"
 _REPOSITORY = "timm/ViT-B-16-SigLIP2"
 _WEIGHTS, TOKENIZER = "open_clip_model.safetensors", "tokenizer.json"
@@ -57,7 +59,7 @@ def prompts(class_names: Sequence[str]) -> list[str]:
     """Lower case with no punctuation, as the model was trained, unless two names differ only in that."""
     names = [name.encode(errors="replace").decode() for name in class_names]
     plain = list(map(_in_words, names))
-    uses = Counter(plain)
+    uses = Counter(words for words, _ in set(zip(plain, map(name_key, names), strict=True)))
     return [
         f"a picture of {words if uses[words] == 1 else name.lower()}"
         for name, words in zip(names, plain, strict=True)
