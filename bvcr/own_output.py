@@ -13,15 +13,15 @@ from bvcr.folders import RECORD_PREFIX
 
 
 def is_as_written(path: Path) -> bool:
-    return _receipt(path).is_file() and file_digest(path).encode() in _receipt(path).read_bytes()
+    return _is_on_receipt(path, file_digest(path))
 
 
 def require_replaceable(path: Path) -> list[str]:
     """Returns the digest of the present file, if there is one with any content."""
     if not path.is_file() or not path.stat().st_size:
         return []
-    if is_as_written(path):
-        return [file_digest(path)]
+    if _is_on_receipt(path, digest := file_digest(path)):
+        return [digest]
     cause = "has been changed since bvcr wrote it" if _receipt(path).is_file() else "exists already"
     raise BvcrError(
         f"{path} {cause}, and may hold your labels, so it is left as it is. "
@@ -38,6 +38,10 @@ def replacing_own(path: Path) -> Iterator[Path]:
             digests = [*require_replaceable(path), file_digest(draft)]
             with replacing(_receipt(path)) as receipt:
                 receipt.write_text("".join(f"{digest}\n" for digest in digests))
+
+
+def _is_on_receipt(path: Path, digest: str) -> bool:
+    return (receipt := _receipt(path)).is_file() and digest.encode() in receipt.read_bytes()
 
 
 def _receipt(path: Path) -> Path:

@@ -15,11 +15,10 @@ Curve = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 _STRETCHES, _OF_THE_REST = 40, 32  # Each has as many pixels. A spot may fill the last fifth.
 _FLATTENED = (1 / 4, 1 / 8)  # The rest's share of the range: from left alone to wholly widened.
-_AWAY_FROM_ZERO = (
-    1 / 4,
-    1 / 2,
-)  # In the rest's own range. A ground that starts at zero is meant to be black.
-_NOISE_STEPS = 12
+# In the rest's own range. A ground that starts at zero is meant to be black.
+_AWAY_FROM_ZERO = (1 / 4, 1 / 2)
+# A stretch keeps at most this share of the rest's range or, if that is more, this many steps of noise.
+_WIDEST, _NOISE_STEPS = 1 / 4, 12
 _MOST_JUDGED = 65_536
 
 
@@ -40,7 +39,7 @@ def tone_curve(judged: NDArray[Any], low: float, high: float, black: float, whit
     rows[rows > knots[_OF_THE_REST]] = np.nan
     steps = np.abs(np.diff(rows, axis=1))
     noise = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0
-    widths = np.minimum(np.diff(knots), max(rest / 4, _NOISE_STEPS * noise))
+    widths = np.minimum(np.diff(knots), max(_WIDEST * rest, _NOISE_STEPS * noise))
     points = np.unique([*knots, black, white])
     even = np.clip((points - black) / (white - black), 0, 1)
     widened = np.interp(points, knots, np.cumsum([0, *widths]) / widths.sum())

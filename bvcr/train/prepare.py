@@ -99,7 +99,8 @@ def _require_evidence(prepared: Prepared) -> None:
         )
     if bare[1:] and prepared.name_features is not None:
         features = prepared.name_features[list(map(task.classes.index, bare))]
-        for first, second in ((features @ features.T).triu(diagonal=1) > _SAME_NAME).nonzero()[:1].tolist():
+        if alike := ((features @ features.T).triu(diagonal=1) > _SAME_NAME).nonzero()[:1].tolist():
+            first, second = alike[0]
             raise UsageError(
                 f"The teacher reads '{bare[first]}' and '{bare[second]}' alike, and no image is labelled "
                 "either. Name them by what they look like, or label some with --labeled."

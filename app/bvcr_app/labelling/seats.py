@@ -46,20 +46,18 @@ class Seat:
     last_image: str | None = None
     seen_at: float = 0
 
-    def change(self, ledger: Ledger, changes: Mapping[str, Change]) -> None:
+    def change(self, ledger: Ledger, changes: Mapping[str, Change], new_class: str | None = None) -> None:
         # A step that changed nothing counts too, or Undo would take back the one before it.
-        self.history.append(Step(self._make(ledger, changes, "Saved")))
+        self.history.append(Step(self._make(ledger, changes, "Saved"), new_class))
         _refuse_the_rest(ledger, changes, "saved")
 
     def add_class(self, ledger: Ledger, typed: str, images: Mapping[str, str]) -> None:
         """And gives it to the `images`, each of which has the state that the page showed."""
         earlier, name = ledger.classes, ledger.add_class(typed)
         changes = {image: (was, name) for image, was in images.items()}
-        made = self._make(ledger, changes, "Saved")
-        self.history.append(Step(made, None if name in earlier else name))
+        self.change(ledger, changes, None if name in earlier else name)
         if not images:
             self.message = f"{name} is a class"
-        _refuse_the_rest(ledger, changes, "saved")
 
     def undo(self, ledger: Ledger) -> None:
         if not self.history:

@@ -126,9 +126,16 @@ def _side_stream(device: torch.device, _number: int) -> torch.cuda.Stream:
 def one_batch_per_core(device: torch.device) -> Iterator[int]:
     """Yield how many batches to run at once. Cores that each have their own never wait for each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1 if device.type == "cpu" else threads)
-    try:
+    with _threads_at_most(1 if device.type == "cpu" else threads):
         yield threads if device.type == "cpu" else 1
+
+
+@contextlib.contextmanager
+def _threads_at_most(count: int) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, count))
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
 
@@ -136,13 +143,12 @@ def one_batch_per_core(device: torch.device) -> Iterator[int]:
 @contextlib.contextmanager
 def own_torch_state(device: torch.device) -> Iterator[None]:
     """Neither depend on the caller's random state and gradient mode, nor change them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, core_count()))  # Torch does not see a container's quota.
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with (
+        _threads_at_most(core_count()),  # Torch does not see a container's quota.
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.enable_grad(),
+    ):
+        yield
 
 
 @contextlib.contextmanager
