@@ -29,7 +29,7 @@ def read_record(root: Path) -> dict[tuple[str, str], Path]:
 
 
 def _entries(file: Path) -> Iterator[tuple[str, str, Path, bool]]:
-    with contextlib.suppress(OSError), file.open("rb") as lines:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), file.open("rb") as lines:
         for line in lines:
             with contextlib.suppress(ValueError, KeyError, TypeError):  # A kill can cut a line short.
                 entry = json.loads(line)
@@ -59,16 +59,21 @@ def _copies_under(folder: str) -> dict[str, list[tuple[str, Path | None]]]:
     root, copies = Path(folder), defaultdict[str, list[tuple[str, Path | None]]](list)
     for (_, digest), place in read_record(root).items():
         copies[place.name].append((digest, None))
-    for marks in [*root.glob(f"*/{MARKS}"), *root.glob(f"{UNCERTAIN_FOLDER}/*/{MARKS}")]:
+    for marks in [*_readable(root, MARKS), *_readable(root / UNCERTAIN_FOLDER, MARKS)]:
         for _, digest, path, _ in _entries(marks):
             copies[path.name].append((digest, place if (place := marks.parent / path).exists() else None))
     # Up to 0.6.0 there were no marks, and `mv sorted/* .` leaves the record behind.
-    for record in root.glob(f"*/{_RECORD}"):
+    for record in _readable(root, _RECORD):
         paths = {(name, digest): path for name, digest, path, marked in _entries(record) if not marked}
         if all((root / x).exists() and not (record.parent / x).exists() for x in paths.values()):
             for (_, digest), path in paths.items():
                 copies[path.name].append((digest, root / path))
     return copies
+
+
+def _readable(root: Path, name: str) -> list[Path]:
+    """In the folders below `root`, some of which may be other people's."""
+    return [file for file in root.glob(f"*/{name}") if os.access(file, os.R_OK)]
 
 
 def guessed_among(images: Iterable[str]) -> list[str]:

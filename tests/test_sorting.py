@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from bvcr import BvcrError, Prediction
 from bvcr.cli.predict import main
 from bvcr.folders import find_images
+from bvcr.sorted_copies import guessed_among
 from bvcr.sorting import Sorter, folder_name
 from helpers import COLOURS, flat_pile, parse_csv, read_csv, save_noisy, train_tiny
 
@@ -203,3 +204,9 @@ def test_a_sorted_folder_is_no_default_source(own_domains):
 def test_windows_names_for_devices_are_spelt_otherwise():
     names = ["con", "NUL", "aux.left", "com1", "cone", "com10"]
     assert list(map(folder_name, names)) == ["%63on", "%4EUL", "%61ux.left", "%63om1", "cone", "com10"]
+
+
+def test_a_record_that_cannot_be_read_is_not_passed_over():
+    Path("out/.bvcr-sorted.jsonl").mkdir(parents=True)
+    with pytest.raises(OSError, match="bvcr-sorted"):
+        guessed_among([str(save_noisy(Path("out/red/a.png"), COLOURS["red"], 0))])
